@@ -1,0 +1,2 @@
+# Table 2, B
+model: {fusion: conv}

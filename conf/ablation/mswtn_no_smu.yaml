@@ -1,0 +1,2 @@
+# Table 2, C
+model: {mask_update: window}

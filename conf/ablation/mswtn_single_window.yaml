@@ -1,0 +1,2 @@
+# Table 2, A
+model: {windows: [8], fusion: none}

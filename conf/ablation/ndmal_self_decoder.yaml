@@ -1,0 +1,1 @@
+model: {attention: decoder, nested: false, deformable: false}

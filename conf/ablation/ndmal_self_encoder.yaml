@@ -1,0 +1,1 @@
+model: {attention: encoder, nested: false, deformable: false}

@@ -1,0 +1,1 @@
+adversarial: {weight: 0.0}

@@ -1,0 +1,1 @@
+losses: {edge: {weight: 0.0}}

@@ -1,0 +1,1 @@
+losses: {l1: {weight: 0.0}}

@@ -1,0 +1,1 @@
+losses: {perceptual: {weight: 0.0}}

@@ -1,0 +1,1 @@
+losses: {style: {weight: 0.0}}

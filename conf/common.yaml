@@ -1,0 +1,16 @@
+# Settings that training and evaluation share.
+accelerator: auto  # auto, cpu or cuda
+devices: 1  # on each node
+nodes: 1
+workers: null  # loader processes for each device; null is up to 8 on a GPU and none on a CPU
+runs: runs  # where folders that are not named go
+allow_class: null  # a generator class of your own that a weights file may build
+pretrained:  # a file for each network that is not to be downloaded
+  vgg16: null
+  vgg19: null
+  alexnet: null
+  inception: null
+  dinov2: null
+
+hydra:
+  output_subdir: null

@@ -1,0 +1,2 @@
+_target_: inpaintlab.discriminators.PatchGAN
+width: ${size.discriminator_width}

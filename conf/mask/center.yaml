@@ -1,0 +1,2 @@
+_target_: inpaintlab.masks.Centre
+band: null

@@ -1,0 +1,5 @@
+_target_: inpaintlab.masks.Mixture
+regimes: [large, small]  # any names in this folder
+weights: null  # null weighs them equally
+root: null  # for a regime that reads files
+band: null

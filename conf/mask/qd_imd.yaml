@@ -1,0 +1,5 @@
+_target_: inpaintlab.masks.MaskFolder
+root: ???
+hole: black
+within: [train, qd_imd/train]
+band: null

@@ -1,0 +1,8 @@
+name: quick
+masks: [large]  # names from the mask group
+mask_root: null  # for masks that are read from files
+band: null  # limits every mask set to these hole ratios
+bands: []  # reported apart
+metrics: [psnr, ssim, l1, hole_psnr, hole_l1]
+composited: true
+seed: 0

@@ -1,0 +1,1 @@
+discriminator_width: 16

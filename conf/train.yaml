@@ -1,0 +1,49 @@
+defaults:
+  - common
+  - _self_
+  - recipe: basic  # the papers' models choose their own
+  - model: mswtn
+  - size: paper
+  - optional model_size@model: ${model}_${size}
+  - dataset: demo
+  - mask: large
+  - ablation: none
+  - protocol: quick
+  - schedule: constant
+  - cluster: local
+  - logger: csv
+  - override hydra/hydra_logging: none
+  - override hydra/job_logging: none
+
+run_dir: null  # null names a folder under `runs` after the settings; under -m it is the cells' parent
+study: null  # groups runs in W&B
+init_from: null
+seed: 0
+image_size: 256
+zoom: 1.0  # training crops are taken from up to this magnification
+flip: true
+max_unreadable: null  # training images; null is 1% of a large dataset and 10% of a small one
+allow_changed_data: false  # resume although images were added, removed or replaced
+
+# Each recipe sets these.
+steps: 100000
+batch_size: 16
+vgg: vgg16
+composited: true  # do the losses and the discriminator see the known pixels pasted back?
+ema_half_life: 0  # in images; 0 keeps no average
+clip_norm: null
+
+precision: auto  # fp32, bf16 or fp16; auto is bf16 on a GPU that has it, otherwise fp32
+compile: auto  # on a GPU, for runs of 1,000 steps or more
+micro_batch_size: null  # images a pass on each device; halves by itself when the device runs out of memory
+activation_checkpointing: false
+deterministic: false  # CUDA's repeatable kernels only
+
+log_every: null  # null is every step to 100, every 10th to 10,000, then every 100th
+val_every: 5000
+val_images: 256
+test_images: null  # null scores all validation images at the end
+monitor: psnr  # chooses best.ckpt
+checkpoint_every: 5000
+checkpoint_minutes: 30
+keep_checkpoints: 2

@@ -1,0 +1,121 @@
+"""The `inpaintlab` command: arguments in, exit code out. Each command's module is imported when it runs."""
+
+import argparse
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+from pathlib import Path
+
+from inpaintlab.errors import InpaintlabError, Interrupted
+
+SWEEPABLE = {
+    "train": ("Train a model, or resume it", "model=ndmal dataset=folder dataset.root=DIR run_dir=OUT"),
+    "check": ("Find what would fail in training, and train nothing", "dataset=folder dataset.root=DIR"),
+    "evaluate": (
+        "Score a run, another model's outputs or a baseline",
+        "checkpoint=RUN images=DIR output=OUT",
+    ),
+    "benchmark": ("Measure a model's size and speed", "model=ndmal precision=bf16 compile=true"),
+}
+FILE_COMMANDS = {
+    "study": "Check, launch and report a study",
+    "report": "Gather runs and results into tables and a page",
+    "predict": "Fill the holes in photos",
+    "export": "Write a model as ONNX",
+    "prepare": "Turn a dataset into a folder of resized images",
+}
+
+
+def _count(text: str) -> int:
+    if not text.isdecimal():
+        raise argparse.ArgumentTypeError(f"expected a whole number, 0 or more, not {text!r}")
+    return int(text)
+
+
+def _parser(command: str) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(f"inpaintlab {command}", description=FILE_COMMANDS.get(command))
+    add = parser.add_argument
+    if command == "study":
+        add("study", type=Path, help="a folder with a study.yaml")
+        add("--dry-run", action="store_true", help="list the cells and their states")
+    if command in (*SWEEPABLE, "study"):
+        add("overrides", nargs="*", metavar="KEY=VALUE", help="Hydra overrides")
+        add("-cd", "--config-dir", type=Path, help="a folder with your own model/, mask/, recipe/ ... files")
+    if command in SWEEPABLE:
+        parser.description, example = SWEEPABLE[command]
+        parser.epilog = f"example: inpaintlab {command} {example}"
+        add("-m", "--multirun", action="store_true", help="sweep over comma-separated values")
+        add("-c", "--cfg", nargs="?", const="job", choices=["job"], help="print every setting and stop")
+    if command in ("predict", "export"):
+        add("run", metavar="RUN", help="a run folder, checkpoint, weights file or Hugging Face repository")
+        add("--allow-class", help="a generator class of your own that the weights may build")
+    if command == "predict":
+        add("images", type=Path, metavar="IMAGES", help="a file or a folder")
+        add(
+            "masks",
+            type=Path,
+            metavar="MASKS",
+            help="one mask for all, or a folder of masks named like the images",
+        )
+        add("--hole", choices=["white", "black"], default="white", help="the hole's colour (default: white)")
+        add("--dilate", type=_count, default=0, metavar="N", help="widen the hole by N pixels")
+        add("--device", default="auto", help="cpu, cuda or cuda:N (default: a GPU if there is one)")
+        add("--precision", choices=["fp32", "bf16"], default="fp32")
+        add("--compile", action="store_true", help="pays off over thousands of photos")
+    if command == "export":
+        add("--size", type=_count, help="the graph's height and width (default: the training size)")
+    if command == "report":
+        add("runs", type=Path, nargs="+", metavar="RUNS", help="folders to search for runs and results")
+        add("--baseline", metavar="ROW", help="the row to compare the others with (default: the first)")
+        add(
+            "--paper",
+            action="append",
+            default=[],
+            metavar="TABLE",
+            help="show a paper's table, e.g. mswtn_table1",
+        )
+    if command == "prepare":
+        add("source", type=Path, metavar="SOURCE", help="a dataset's folder, or one with parquet shards")
+        add("--size", type=_count, default=256, help="of the shorter side (default: 256)")
+        add("--split", choices=["mswtn", "ndmal"], default="mswtn", help="for CelebA-HQ (default: mswtn)")
+        add("--val-list", help="a file that lists the validation images")
+        add("--workers", type=_count, default=0, help="threads (default: one a core)")
+    if command in ("predict", "export", "report", "prepare"):
+        add("-o", "--output", type=Path, required=True, metavar="OUT")
+    return parser
+
+
+def _overview() -> argparse.ArgumentParser:
+    summaries = {name: summary for name, (summary, _) in SWEEPABLE.items()} | FILE_COMMANDS
+    parser = argparse.ArgumentParser(
+        "inpaintlab",
+        description="commands:\n"
+        + "\n".join(f"  {name:<11}{summary}" for name, summary in summaries.items()),
+        epilog="`inpaintlab COMMAND --help` shows a command's arguments.",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("command", choices=summaries, metavar="COMMAND")
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    argv = sys.argv[1:] if argv is None else argv
+    command = _overview().parse_args(argv[:1]).command
+    arguments = _parser(command).parse_intermixed_args(argv[1:])
+    try:
+        return import_module(f"inpaintlab.commands.{command}").main(arguments)
+    except (InpaintlabError, OSError) as error:
+        if os.environ.get("INPAINTLAB_DEBUG"):
+            raise
+        print(f"error: {error}", file=sys.stderr)
+        return 1
+    except Interrupted as stop:
+        print(
+            f"Stopped by {signal.Signals(stop.signal_number).name}. The same command continues.",
+            file=sys.stderr,
+        )
+        return 128 + stop.signal_number
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT

@@ -1,0 +1,180 @@
+"""The keys that each command takes, with their types and ranges. conf/ has the defaults and meanings."""
+
+from typing import Annotated, Any, Literal, Self, TypeVar
+
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    ValidationError,
+    model_validator,
+)
+
+from inpaintlab.errors import InpaintlabError
+from inpaintlab.metrics import names
+
+Part = dict[str, Any]  # `_target_` and its arguments
+Metric = Literal[names.ALL]  # type: ignore[valid-type]
+ImageSize = Annotated[int, Field(ge=16, le=4096)]
+Ratio = Annotated[float, Field(ge=0, le=1)]
+
+
+class Strict(BaseModel):
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+
+
+class Protocol(Strict):
+    name: str
+    masks: dict[str, Part]
+    bands: list[Annotated[list[Ratio], Field(min_length=2, max_length=2)]]
+    metrics: Annotated[list[Metric], Field(min_length=1)]
+    composited: bool
+    seed: NonNegativeInt
+
+
+class Common(Strict):
+    accelerator: Literal["auto", "cpu", "cuda"]
+    devices: PositiveInt
+    nodes: PositiveInt
+    workers: NonNegativeInt | None
+    runs: str
+    allow_class: str | None
+    pretrained: dict[Literal["vgg16", "vgg19", "alexnet", "inception", "dinov2"], str | None]
+    cluster: str
+    protocol: Protocol
+    batch_size: PositiveInt
+
+
+class Term(BaseModel):
+    model_config = ConfigDict(extra="allow", allow_inf_nan=False)
+    weight: NonNegativeFloat
+
+
+class Adversarial(Strict):
+    loss: Part
+    weight: NonNegativeFloat
+    r1_gamma: NonNegativeFloat
+    r1_every: PositiveInt
+
+
+class Train(Common):
+    labels: dict[str, str | None]
+    model: Part
+    size: dict[str, Any]
+    dataset: Part
+    mask: Part
+    losses: dict[str, Term]
+    optimizer: Part
+    discriminator: Part | None = None
+    discriminator_optimizer: Part | None = None
+    adversarial: Adversarial | None = None
+    schedule: Part | None = None
+    logger: dict[str, Any]
+    run_dir: str | None
+    study: str | None
+    init_from: str | None
+    seed: Annotated[int, Field(ge=0, lt=2**63)]
+    image_size: ImageSize
+    zoom: Annotated[float, Field(ge=1, le=16)]
+    flip: bool
+    max_unreadable: NonNegativeInt | None
+    allow_changed_data: bool
+    steps: PositiveInt
+    vgg: Literal["vgg16", "vgg19"]
+    composited: bool
+    ema_half_life: NonNegativeFloat
+    clip_norm: PositiveFloat | None
+    precision: Literal["auto", "fp32", "bf16", "fp16"]
+    compile: Literal["auto", True, False]
+    micro_batch_size: PositiveInt | None
+    activation_checkpointing: bool
+    deterministic: bool
+    log_every: PositiveInt | None
+    val_every: PositiveInt
+    val_images: PositiveInt | None
+    test_images: PositiveInt | None
+    monitor: Metric
+    checkpoint_every: PositiveInt
+    checkpoint_minutes: PositiveFloat
+    keep_checkpoints: NonNegativeInt
+
+    @property
+    def is_adversarial(self) -> bool:
+        return bool(self.adversarial and self.adversarial.weight)
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if not self.is_adversarial and not any(term.weight for term in self.losses.values()):
+            raise ValueError("every loss has weight 0, so there is nothing to learn")
+        if not self.protocol.masks:
+            raise ValueError("protocol.masks names no masks")
+        if self.batch_size % (self.devices * self.nodes):
+            raise ValueError(
+                f"batch_size={self.batch_size} is the total over all {self.devices * self.nodes} devices, "
+                "so it must be a multiple of that"
+            )
+        return self
+
+
+class Check(Train):
+    check_images: PositiveInt | None
+
+
+class Benchmark(Train):
+    against: list[str]
+    parts: list[Literal["inference", "backward", "step", "loader"]]
+    repeats: PositiveInt
+    output: str | None
+
+
+class Evaluate(Common):
+    dataset: Part | None = None
+    checkpoint: str | None
+    predictions: str | None
+    baseline: Literal["telea", "navier_stokes", "mean"] | None
+    name: str | None
+    images: str | None
+    masks: str | None
+    hole: Literal["white", "black"]
+    image_size: ImageSize | None
+    max_images: PositiveInt | None
+    write_inputs: bool
+    output: str | None
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        sources = sum(source is not None for source in (self.checkpoint, self.predictions, self.baseline))
+        if sources > 1 or not (sources or self.write_inputs):
+            raise ValueError(
+                "name exactly one of checkpoint, predictions and baseline, or set write_inputs=true"
+            )
+        if (self.images and self.dataset) or not (self.images or self.dataset or self.checkpoint):
+            raise ValueError("name the originals with either images=DIR or dataset=NAME")
+        if not self.masks and not self.protocol.masks:
+            raise ValueError("protocol.masks names no masks")
+        return self
+
+
+Schema = TypeVar("Schema", bound=Common)
+
+
+def validate(schema: type[Schema], settings: dict[str, Any]) -> Schema:
+    try:
+        return schema.model_validate(settings)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        key = ".".join(map(str, problem["loc"]))
+        if problem["type"] == "extra_forbidden":
+            raise InpaintlabError(f"Unknown key {key}") from error
+        where = (
+            f"{key} is not set"
+            if problem["type"] == "missing"
+            else f"{key}={problem['input']}"
+            if key
+            else "Settings"
+        )
+        raise InpaintlabError(f"{where}: {problem['msg'].removeprefix('Value error, ')}") from error

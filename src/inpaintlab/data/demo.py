@@ -1,0 +1,53 @@
+"""`dataset=demo`: tiles of the openly licensed photos that ship inside scikit-image and scikit-learn."""
+
+import importlib.util
+from pathlib import Path
+
+from filelock import FileLock
+
+from inpaintlab.data.splits import Split, photos_in
+from inpaintlab.files.images import read_photo, resize_shorter_side
+from inpaintlab.files.pictures import save_png
+from inpaintlab.files.records import FORMAT_VERSION, cache_folder
+
+SCIKIT_IMAGE, SCIKIT_LEARN = "skimage/data", "sklearn/datasets/images"
+# Whole photos are held out, so no validation tile overlaps a training tile. Credits: docs/data.md.
+PHOTOS = {
+    "train": [
+        f"{SCIKIT_IMAGE}/astronaut.png",
+        f"{SCIKIT_IMAGE}/coffee.png",
+        f"{SCIKIT_IMAGE}/rocket.jpg",
+        f"{SCIKIT_IMAGE}/retina.jpg",
+        f"{SCIKIT_IMAGE}/camera.png",
+        f"{SCIKIT_IMAGE}/brick.png",
+        f"{SCIKIT_LEARN}/china.jpg",
+    ],
+    "val": [f"{SCIKIT_IMAGE}/chelsea.png", f"{SCIKIT_LEARN}/flower.jpg"],
+}
+SHORTER_SIDE, TILE, STRIDE = 384, 256, 64
+
+
+def demo() -> Split:
+    root = cache_folder(f"demo-v{FORMAT_VERSION}")
+    with FileLock(root / ".lock"):
+        if not (root / ".complete").exists():
+            for side, photos in PHOTOS.items():
+                for photo in photos:
+                    _write_tiles(photo, root / side)
+            (root / ".complete").touch()
+    return Split(
+        "whole photos held out", False, lambda: photos_in(root / "train"), lambda: photos_in(root / "val")
+    )
+
+
+def _write_tiles(photo: str, folder: Path) -> None:
+    package, name = photo.split("/", 1)
+    spec = importlib.util.find_spec(package)
+    assert spec is not None and spec.origin is not None
+    path = Path(spec.origin).parent / name
+    image = resize_shorter_side(read_photo(path), SHORTER_SIDE)
+    for top in range(0, image.height - TILE + 1, STRIDE):
+        for left in range(0, image.width - TILE + 1, STRIDE):
+            save_png(
+                image.crop((left, top, left + TILE, top + TILE)), folder / f"{path.stem}-{top}-{left}.png"
+            )

@@ -1,0 +1,58 @@
+"""Loading in worker processes."""
+
+import signal
+from collections.abc import Generator, Iterable
+from typing import Any
+
+import cv2
+import torch
+from torch.utils.data import DataLoader, Dataset
+
+from inpaintlab.errors import STOP_SIGNALS, InpaintlabError
+
+
+class _ErrorsAsValues(Dataset):
+    """A DataLoader would paste the worker's traceback into the message."""
+
+    def __init__(self, source: Any) -> None:
+        self.source = source
+
+    def __getitem__(self, request: Any) -> Any:
+        try:
+            return self.source[request]
+        except InpaintlabError as error:
+            return error
+
+
+def _start_worker(_: int) -> None:
+    # Schedulers signal the whole process group, and the trainer needs its workers until it has saved.
+    for number in STOP_SIGNALS:
+        signal.signal(number, signal.SIG_IGN)
+    cv2.setNumThreads(0)
+
+
+def _unchanged(item: Any) -> Any:
+    return item
+
+
+def load(source: Any, requests: Iterable[Any], workers: int, pin_memory: bool = False) -> Generator[Any]:
+    """Yields `source[request]` for each request, in order."""
+    loader = DataLoader(
+        _ErrorsAsValues(source),
+        batch_size=None,
+        sampler=requests,
+        num_workers=workers,
+        collate_fn=_unchanged,
+        pin_memory=pin_memory,
+        worker_init_fn=_start_worker,
+        generator=torch.Generator(),
+    )
+    items = iter(loader)
+    try:
+        for item in items:
+            if isinstance(item, InpaintlabError):
+                raise item
+            yield item
+    finally:
+        if workers:  # There is no public way, and the SIGTERM that they would get at exit is ignored.
+            items._shutdown_workers()  # type: ignore[attr-defined]

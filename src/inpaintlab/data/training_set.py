@@ -1,0 +1,120 @@
+"""Training samples. Each depends only on the seed and its position in the run."""
+
+import os
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from inpaintlab.contracts import Batch
+from inpaintlab.data.unreadable import UnreadableLog
+from inpaintlab.errors import InpaintlabError
+from inpaintlab.files.images import (
+    Hole,
+    Pixels,
+    UnreadableImage,
+    read_hole,
+    read_photo,
+    resize_hole,
+    resize_shorter_side,
+    size_text,
+)
+from inpaintlab.files.listing import Listing
+from inpaintlab.masks import MaskFolder, Sampler
+
+os.environ.setdefault("NO_ALBUMENTATIONS_UPDATE", "1")  # Otherwise the import calls home.
+import albumentations
+
+ORDER, CROPS, MASKS = range(3)  # Independent streams: changing the masks leaves order and crops alone.
+MAX_REPLACEMENTS = 20
+
+
+class TrainingSet:
+    def __init__(
+        self,
+        images: Listing,
+        masks: Sampler,
+        size: int,
+        seed: int,
+        zoom: float = 1.0,
+        flip: bool = True,
+        unreadable: UnreadableLog | None = None,
+    ) -> None:
+        self.images, self.masks, self.size, self.seed, self.zoom = images, masks, size, seed, zoom
+        self.unreadable = unreadable
+        self.paired = (
+            masks.partners(images.folder.name) if isinstance(masks, MaskFolder) and masks.paired else None
+        )
+        if self.paired:
+            self.paired.require_all(images)
+        self.augment = albumentations.Compose(
+            [albumentations.RandomCrop(size, size), albumentations.HorizontalFlip(p=0.5 if flip else 0.0)]
+        )
+
+    def __getitem__(self, draws: Sequence[tuple[int, int]]) -> Batch:
+        """(image index, position) pairs -> a batch of bytes, which `to_floats` finishes on the device."""
+        images, holes, indices = zip(*(self.sample(index, position) for index, position in draws))
+        return Batch(
+            torch.from_numpy(np.stack(images)).permute(0, 3, 1, 2),
+            torch.from_numpy(np.stack(holes))[:, None],
+            torch.tensor(indices),
+        )
+
+    def sample(self, index: int, position: int) -> tuple[Pixels, Hole, int]:
+        rng = np.random.default_rng([self.seed, CROPS, position])
+        for _ in range(MAX_REPLACEMENTS):
+            try:
+                image, hole = self._crop(index, rng)
+            except UnreadableImage as error:
+                if self.unreadable:
+                    self.unreadable.add(self.images.name(index), str(error))
+                index, reason = int(rng.integers(len(self.images))), error
+                continue
+            if hole is None:
+                hole = self.masks(self.size, self.size, np.random.default_rng([self.seed, MASKS, position]))
+            return image, hole, index
+        raise InpaintlabError(
+            f"{MAX_REPLACEMENTS} training images in a row were unreadable. The last: {reason}"
+        )
+
+    def _crop(self, index: int, rng: np.random.Generator) -> tuple[Pixels, Hole | None]:
+        side = round(self.size * self.zoom ** rng.random())
+        path = self.images.path(index)
+        photo = read_photo(path, at_least=None if self.paired else side)
+        pixels = np.asarray(resize_shorter_side(photo, side))
+        self.augment.set_random_seed(int(rng.integers(2**63)))
+        if not self.paired:
+            return self.augment(image=pixels)["image"], None
+        assert isinstance(self.masks, MaskFolder)
+        mask_path = self.paired.find(self.images.name(index), path)
+        hole = read_hole(mask_path, self.masks.hole)
+        if hole.shape != photo.size[::-1]:
+            raise InpaintlabError(
+                f"{mask_path} is {size_text(hole.shape)}, but {path} is {size_text(photo.size[::-1])}"
+            )
+        both = self.augment(image=pixels, mask=resize_hole(hole, *pixels.shape[:2]).view(np.uint8))
+        return both["image"], both["mask"] > 0
+
+
+def to_floats(batch: Batch) -> Batch:
+    return Batch(batch.image / 255, batch.mask.float(), batch.index)
+
+
+@lru_cache(maxsize=2)
+def _epoch_order(images: int, seed: int, epoch: int) -> NDArray[np.int32]:
+    return np.random.default_rng([seed, ORDER, epoch]).permutation(np.arange(images, dtype=np.int32))
+
+
+def draws(
+    images: int, seed: int, batch_size: int, steps: range, rank: int = 0, ranks: int = 1
+) -> Iterator[list[tuple[int, int]]]:
+    """For each step, this rank's share of the global batch as (image index, position) pairs."""
+    share = batch_size // ranks
+    for step in steps:
+        first = step * batch_size + rank * share
+        yield [
+            (int(_epoch_order(images, seed, position // images)[position % images]), position)
+            for position in range(first, first + share)
+        ]

@@ -1,0 +1,72 @@
+"""StyleGAN2's residual discriminator, on the image and the mask."""
+
+import math
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from inpaintlab.contracts import Discriminator
+from inpaintlab.layers.equalised import EqualisedConv, EqualisedLinear
+from inpaintlab.layers.layout import stack_channels
+
+
+class _Blur(torch.autograd.Function):
+    """The [1, 3, 3, 1] filter. Its gradient is itself; autograd's own would make R1 loop over channels."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, padding: int) -> Tensor:
+        ctx.padding = padding
+        taps = (2 - (torch.arange(4, device=x.device) - 1.5).abs()).to(x.dtype) / 4
+        kernel = (taps[:, None] * taps).expand(x.shape[1], 1, 4, 4)
+        return F.conv2d(x, kernel, padding=padding, groups=x.shape[1])
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
+        return _Blur.apply(gradient, 3 - ctx.padding), None
+
+
+class ResidualDown(nn.Module):
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__()
+        self.conv = EqualisedConv(inputs, inputs)
+        self.down = EqualisedConv(inputs, outputs, stride=2, gain=math.sqrt(0.5), padding=0)
+        self.skip = EqualisedConv(
+            inputs, outputs, 1, stride=2, activate=False, gain=math.sqrt(0.5), bias=False
+        )
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.down(_Blur.apply(self.conv(x), 2)) + self.skip(_Blur.apply(x, 1))
+
+
+def with_minibatch_deviation(x: Tensor, most: int) -> Tensor:
+    """Adds a channel that holds the mean deviation within each group of neighbouring images."""
+    group = max(size for size in range(1, most + 1) if len(x) % size == 0)
+    deviation = (x.float().unflatten(0, (-1, group)).var(1, correction=0) + 1e-8).sqrt().mean((1, 2, 3))
+    plane = deviation[:, None, None, None, None].expand(-1, group, 1, *x.shape[2:]).flatten(0, 1)
+    return stack_channels(x, plane.to(x.dtype))
+
+
+class StyleGAN2(Discriminator):
+    def __init__(
+        self, image_size: int, width: int = 64, max_width: int | None = None, group: int = 4
+    ) -> None:
+        super().__init__()
+        self.group = group
+        max_width = max_width or 8 * width
+        self.body = nn.Sequential(EqualisedConv(4, width, kernel=1))
+        while image_size >= 8:
+            self.body.append(ResidualDown(width, min(2 * width, max_width)))
+            width, image_size = min(2 * width, max_width), image_size // 2
+        self.head = nn.Sequential(
+            EqualisedConv(width + 1, width),
+            nn.Flatten(),
+            EqualisedLinear(width * image_size**2, width, activate=True),
+            EqualisedLinear(width, 1),
+        )
+        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    def forward(self, image: Tensor, masked: Tensor, mask: Tensor) -> Tensor:
+        x = self.body(stack_channels(2 * image - 1, mask - 0.5))
+        return self.head(with_minibatch_deviation(x, self.group)).float()

@@ -1,0 +1,1 @@
+"""Scoring inpainted images under a protocol. Validation, the final test and `evaluate` all use it."""

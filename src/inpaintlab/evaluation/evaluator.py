@@ -1,0 +1,176 @@
+"""Streams the cases through a generator and the scorers, on one device or several."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, field
+from itertools import groupby
+
+import numpy as np
+import torch
+import torch.distributed as dist
+from numpy.typing import NDArray
+from torch import Tensor, nn
+from tqdm import tqdm
+
+from inpaintlab.contracts import composite, hide
+from inpaintlab.data.loading import load
+from inpaintlab.errors import InpaintlabError
+from inpaintlab.evaluation.cases import Case, Cases
+from inpaintlab.evaluation.feature_cache import FeatureCache
+from inpaintlab.evaluation.scorers import Scorers
+from inpaintlab.files.images import Pixels
+from inpaintlab.files.pictures import show_hole
+from inpaintlab.files.records import digest
+from inpaintlab.masks.combining import hole_ratio
+
+FIRST_PICTURES, WORST_PICTURES = 8, 4
+CPU_BATCH_PIXELS = 256 * 256  # Larger batches are slower on a CPU: they fall out of its cache.
+
+
+@dataclass
+class Score:
+    index: int
+    name: str
+    mask_set: str
+    hole_ratio: float
+    image_id: str
+    mask_id: str
+    known_changed: float  # The share of known pixels that the raw output changes greatly.
+    error: float
+    values: dict[str, float]
+    real: dict[str, NDArray] = field(default_factory=dict)
+    filled: dict[str, NDArray] = field(default_factory=dict)
+    pictures: list[Pixels] | None = None  # Masked, each earlier stage, final, original.
+
+
+def worst(scores: Sequence[Score]) -> list[Score]:
+    return sorted(scores, key=lambda score: (-score.error, score.index))[:WORST_PICTURES]
+
+
+@contextmanager
+def true_fp32() -> Iterator[None]:
+    """Training turns TF32 on, and scores must not depend on it."""
+    matmul, convolution = torch.backends.cuda.matmul.allow_tf32, torch.backends.cudnn.allow_tf32
+    torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = False
+    try:
+        yield
+    finally:
+        torch.backends.cuda.matmul.allow_tf32, torch.backends.cudnn.allow_tf32 = matmul, convolution
+
+
+@dataclass
+class Evaluator:
+    cases: Cases
+    scorers: Scorers
+    composited: bool = True
+    batch_size: int = 16
+    workers: int = 0
+
+    def run(
+        self, generator: nn.Module | None, device: torch.device, progress: bool = False
+    ) -> list[Score] | None:
+        """All ranks call this. Rank 0 gets every case's score, in order; the others get None."""
+        rank, ranks = (dist.get_rank(), dist.get_world_size()) if dist.is_initialized() else (0, 1)
+        own = range(rank, len(self.cases.images), ranks)
+        size = self.batch_size
+        if device.type == "cpu":
+            size = min(size, max(1, CPU_BATCH_PIXELS // (self.cases.size or 256) ** 2))
+        requests = [own[start : start + size] for start in range(0, len(own), size)]
+        images_id = digest(self.cases.images.hashes().tobytes())
+        caches = {
+            name: FeatureCache([self.scorers.weight_ids[name], images_id, self.cases.size, device.type])
+            for name in self.scorers.embeddings
+        }
+        scores: list[Score] = []
+        self.scorers.to(device)
+        with torch.no_grad(), true_fp32(), closing(load(self.cases, requests, self.workers)) as batches:
+            pictured: list[Score] = []
+            for batch in tqdm(
+                batches,
+                "scoring",
+                len(requests),
+                leave=False,
+                disable=None if progress and not rank else True,
+            ):
+                for _, same_size in groupby(batch, lambda case: case.image.shape):
+                    new = self._score(list(same_size), generator, device, caches)
+                    scores += new
+                    pictured = _keep_few_pictures(pictured + new)
+        self.scorers.cpu()
+
+        if ranks > 1:
+            shares: list[list[Score]] = [[] for _ in range(ranks)]
+            dist.gather_object(scores, shares if rank == 0 else None)
+            if rank:
+                return None
+            scores = sorted((score for share in shares for score in share), key=lambda score: score.index)
+        for name, cache in caches.items():
+            if any(score.image_id not in cache.known for score in scores):
+                cache.store({score.image_id: score.real[name] for score in scores})
+        return scores
+
+    def _score(
+        self,
+        cases: list[Case],
+        generator: nn.Module | None,
+        device: torch.device,
+        caches: dict[str, FeatureCache],
+    ) -> list[Score]:
+        target = _to_tensor([case.image for case in cases], device)
+        mask = torch.from_numpy(np.stack([case.hole for case in cases])).to(device)[:, None].float()
+        if generator is None:
+            stages = [_to_tensor([case.filled for case in cases], device)]  # type: ignore[misc]
+        else:
+            stages = list(generator(hide(target, mask), mask))
+            if not stages[-1].isfinite().all():
+                raise InpaintlabError(
+                    f"The generator's output is not finite, in the batch of {cases[0].path}"
+                )
+            stages = [(stage.float().clamp(0, 1) * 255).round() / 255 for stage in stages]
+        changed = ((stages[-1] - target).abs().amax(1, keepdim=True) > 0.15) * (1 - mask)
+        known_changed = (changed.sum((1, 2, 3)) / (1 - mask).sum((1, 2, 3)).clamp_min(1)).tolist()
+        if self.composited:
+            stages = [composite(stage, target, mask) for stage in stages]
+        output = stages[-1]
+        values = self.scorers.paired(output, target, mask)
+        errors = (output - target).square().mean((1, 2, 3), dtype=torch.float64).tolist()
+        shown = [(stage * 255).round().byte().permute(0, 2, 3, 1).cpu().numpy() for stage in stages]
+
+        scores = [
+            Score(
+                case.index,
+                case.name,
+                case.mask_set,
+                hole_ratio(case.hole),
+                digest(case.image.tobytes()),
+                digest(np.packbits(case.hole).tobytes()),
+                known_changed[row],
+                errors[row],
+                {name: column[row] for name, column in values.items()},
+                pictures=[show_hole(case.image, case.hole), *(stage[row] for stage in shown), case.image],
+            )
+            for row, case in enumerate(cases)
+        ]
+        for name, embed in self.scorers.embeddings.items():
+            real = {score.image_id: caches[name].known.get(score.image_id) for score in scores}
+            if absent := {
+                score.image_id: row for row, score in enumerate(scores) if real[score.image_id] is None
+            }:
+                real |= zip(absent, embed(target[list(absent.values())]).cpu().numpy().copy())
+            for score, filled in zip(scores, embed(output).cpu().numpy().copy()):
+                score.real[name], score.filled[name] = real[score.image_id], filled  # type: ignore[assignment]
+        return scores
+
+
+def _keep_few_pictures(scores: list[Score]) -> list[Score]:
+    kept = {id(score) for score in worst(scores)} | {
+        id(score) for score in scores if score.index < FIRST_PICTURES
+    }
+    for score in scores:
+        if id(score) not in kept:
+            score.pictures = None
+    return [score for score in scores if id(score) in kept]
+
+
+def _to_tensor(images: list[Pixels], device: torch.device) -> Tensor:
+    return torch.from_numpy(np.stack(images)).to(device).permute(0, 3, 1, 2) / 255

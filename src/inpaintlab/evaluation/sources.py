@@ -1,0 +1,86 @@
+"""Filled images that come from no generator of ours, and the inputs that another model needs."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import cv2
+import numpy as np
+from PIL import Image
+
+from inpaintlab.errors import InpaintlabError
+from inpaintlab.evaluation.cases import Case
+from inpaintlab.files.images import Pixels, read_photo, size_text
+from inpaintlab.files.listing import Listing, key_of, list_images
+from inpaintlab.files.pairing import Partners
+from inpaintlab.files.pictures import save_png
+from inpaintlab.files.records import abridge
+
+RADIUS = 3
+
+
+def _hidden(case: Case) -> Pixels:
+    return np.where(case.hole[..., None], np.uint8(0), case.image)
+
+
+def mean(case: Case) -> Pixels:
+    known = case.image[~case.hole]
+    colour = np.rint(known.mean(0) if len(known) else np.full(3, 128)).astype(np.uint8)
+    return np.where(case.hole[..., None], colour, case.image)
+
+
+# OpenCV reads a little of the hole at the frame's edge. Starting from the mean colour keeps that from
+# being either a leak or a black smear.
+def telea(case: Case) -> Pixels:
+    return cv2.inpaint(mean(case), case.hole.view(np.uint8), RADIUS, cv2.INPAINT_TELEA)
+
+
+def navier_stokes(case: Case) -> Pixels:
+    return cv2.inpaint(mean(case), case.hole.view(np.uint8), RADIUS, cv2.INPAINT_NS)
+
+
+BASELINES = {"telea": telea, "navier_stokes": navier_stokes, "mean": mean}
+
+
+class Predictions:
+    """Another model's outputs, named like the images. With several mask sets, each has its subfolder."""
+
+    def __init__(self, folder: Path, images: Listing, mask_sets: Sequence[str]) -> None:
+        self.partners = {}
+        for mask_set in mask_sets:
+            if len(mask_sets) > 1 and not (folder / mask_set).is_dir():
+                raise InpaintlabError(
+                    f"This protocol needs one subfolder of {folder} for each of {', '.join(mask_sets)}"
+                )
+            files = list_images(folder / mask_set if (folder / mask_set).is_dir() else folder)
+            partners = self.partners[mask_set] = Partners(files, "prediction")
+            partners.require_all(images)
+            used = {partners.find(name, images.folder / name) for name in images.names()}
+            if stray := [name for name in files.names() if files.folder / name not in used]:
+                raise InpaintlabError(
+                    f"{len(stray):,} predictions in {files.folder} match no image: {abridge(stray)}"
+                )
+
+    def __call__(self, case: Case) -> Pixels:
+        path = self.partners[case.mask_set].find(case.name, case.path)
+        filled = np.asarray(read_photo(path))
+        if filled.shape != case.image.shape:
+            raise InpaintlabError(
+                f"{path} is {size_text(filled.shape)}, but {case.path} is scored at {size_text(case.image.shape)}. "
+                "Predictions are never resized; image_size sets the size of the originals."
+            )
+        return filled
+
+
+class InputWriter:
+    """Writes `images/`, `masked/<set>/` and `masks/<set>/`, in which white is the hole."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+
+    def __call__(self, case: Case) -> None:
+        name = f"{key_of(case.name)}.png"
+        save_png(Image.fromarray(case.image), self.folder / "images" / name)
+        save_png(Image.fromarray(_hidden(case)), self.folder / "masked" / case.mask_set / name)
+        save_png(
+            Image.fromarray(case.hole.view(np.uint8) * 255), self.folder / "masks" / case.mask_set / name
+        )

@@ -1,0 +1,104 @@
+"""Finding and reading pretrained weights. Nothing is ever substituted for missing ones."""
+
+import hashlib
+import pickle
+from collections.abc import Mapping
+from pathlib import Path
+
+import torch
+from safetensors import SafetensorError
+from safetensors.torch import load_file
+from torch import Tensor, nn
+
+from inpaintlab.errors import InpaintlabError
+
+HUB_MODELS = {"vgg16": "timm/vgg16.tv_in1k", "vgg19": "timm/vgg19.tv_in1k", "dinov2": "facebook/dinov2-small"}
+IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+REMEDIES = {"vgg19": ", or train with vgg=vgg16"}
+
+Files = Mapping[str, str | None]  # The `pretrained` settings: a file for a network, or None to download.
+
+
+def weights_file(name: str, files: Files) -> Path:
+    if named := files.get(name):
+        if not Path(named).exists():
+            raise InpaintlabError(f"pretrained.{name}: {named} does not exist")
+        return Path(named)
+    try:
+        return _download(name)
+    except Exception as error:  # The hub client, its HTTP library and urllib share no base class.
+        reason = str(error).strip().partition("\n")[0]
+        raise InpaintlabError(
+            f"The {name} weights are missing and could not be downloaded ({reason}). "
+            f"Name a copy with pretrained.{name}=FILE{REMEDIES.get(name, '')}."
+        ) from error
+
+
+def _download(name: str) -> Path:
+    if name in HUB_MODELS:
+        from huggingface_hub import hf_hub_download
+
+        if name == "dinov2":
+            hf_hub_download(HUB_MODELS[name], "config.json")
+        return Path(hf_hub_download(HUB_MODELS[name], "model.safetensors"))
+
+    from torch_fidelity.feature_extractor_inceptionv3 import URL_INCEPTION_V3
+    from torchvision.models import AlexNet_Weights
+
+    url = {"inception": URL_INCEPTION_V3, "alexnet": AlexNet_Weights.IMAGENET1K_V1.url}[name]
+    path = Path(torch.hub.get_dir(), "checkpoints", url.rpartition("/")[2])
+    if not path.exists():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        torch.hub.download_url_to_file(url, str(path), hash_prefix=path.stem.rpartition("-")[2])
+    return path
+
+
+def read_tensors(path: Path) -> dict[str, Tensor]:
+    """Runs no code from the file."""
+    try:
+        if path.suffix == ".safetensors":
+            return load_file(path)
+        return dict(torch.load(path, map_location="cpu", weights_only=True))
+    except (
+        OSError,
+        RuntimeError,
+        EOFError,
+        TypeError,
+        KeyError,
+        SafetensorError,
+        pickle.UnpicklingError,
+    ) as error:
+        raise InpaintlabError(f"{path} is damaged, or holds more than plain tensors") from error
+
+
+def load_part(network: nn.Module, path: Path, name: str) -> None:
+    """Loads and freezes `network`. The file may hold more, such as a classifier, but not less."""
+    tensors = read_tensors(path)
+    for key, own in network.state_dict().items():
+        if key not in tensors or tensors[key].shape != own.shape:
+            raise InpaintlabError(
+                f"{path} does not hold {name} weights: {key} is missing or has another shape"
+            )
+    network.load_state_dict({key: tensors[key].float().clone() for key in network.state_dict()}, assign=True)
+    network.requires_grad_(False).eval()
+
+
+def weights_id(network: nn.Module) -> str:
+    """Identifies the values, whatever file they came from."""
+    summary = hashlib.sha256()
+    for tensor in network.state_dict().values():
+        summary.update(tensor.cpu().contiguous().numpy().tobytes())
+    return summary.hexdigest()[:16]
+
+
+class ImageNetInput(nn.Module):
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.register_buffer("mean", torch.tensor(IMAGENET_MEAN).view(3, 1, 1), persistent=False)
+        self.register_buffer("std", torch.tensor(IMAGENET_STD).view(3, 1, 1), persistent=False)
+
+    def forward(self, image: Tensor) -> Tensor:
+        return ((image - self.mean) / self.std).contiguous(memory_format=torch.channels_last)

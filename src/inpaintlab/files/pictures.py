@@ -1,0 +1,31 @@
+"""Picture grids."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from inpaintlab.files.atomic import replacing
+from inpaintlab.files.images import Hole, Pixels
+
+GAP = 2
+
+
+def show_hole(pixels: Pixels, hole: Hole) -> Pixels:
+    return np.where(hole[..., None], np.uint8(255), pixels)
+
+
+def grid(rows: Sequence[Sequence[Pixels]]) -> Image.Image:
+    """Pictures of one size, each (H, W, 3)."""
+    height, width = (side + GAP for side in rows[0][0].shape[:2])
+    sheet = Image.new("RGB", (width * max(map(len, rows)) - GAP, height * len(rows) - GAP), "white")
+    for y, row in enumerate(rows):
+        for x, pixels in enumerate(row):
+            sheet.paste(Image.fromarray(pixels), (x * width, y * height))
+    return sheet
+
+
+def save_png(image: Image.Image, path: Path) -> None:
+    with replacing(path, durable=False) as partial:
+        image.save(partial, "PNG", compress_level=1)

@@ -1,0 +1,75 @@
+"""Small stored records. Each carries the version of its format."""
+
+import hashlib
+import json
+import os
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import platformdirs
+
+from inpaintlab.errors import InpaintlabError
+
+FORMAT_VERSION = 1
+
+
+def require_known_format(version: object, source: Path) -> None:
+    if not str(version).isdigit():
+        raise InpaintlabError(f"{source} was not written by inpaintlab: it has no format version")
+    if int(str(version)) > FORMAT_VERSION:
+        raise InpaintlabError(
+            f"{source} has format version {version}, and this inpaintlab reads up to {FORMAT_VERSION}. "
+            "Upgrade inpaintlab."
+        )
+
+
+def read_record(path: Path) -> dict[str, Any]:
+    try:
+        record = json.loads(path.read_bytes())
+    except (OSError, ValueError) as error:
+        raise InpaintlabError(f"Cannot read {path}: {error}") from error
+    require_known_format(record.get("format_version") if isinstance(record, dict) else None, path)
+    return record
+
+
+def read_lines(path: Path) -> list[str]:
+    """The lines that are not blank."""
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise InpaintlabError(f"Cannot read {path}: {error.strerror}") from error
+    except UnicodeDecodeError as error:
+        raise InpaintlabError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
+    return [line.strip() for line in text.splitlines() if line.strip()]
+
+
+def digest(value: Any) -> str:
+    """A short hash of bytes, or of anything that JSON can hold."""
+    content = value if isinstance(value, bytes) else json.dumps(value, sort_keys=True).encode()
+    return hashlib.sha256(content).hexdigest()[:16]
+
+
+def flatten(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Nested settings as (dotted key, value)."""
+    for key, value in settings.items():
+        if isinstance(value, Mapping) and value:
+            yield from flatten(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", value
+
+
+def cache_folder(purpose: str) -> Path:
+    folder = Path(os.environ.get("INPAINTLAB_CACHE") or platformdirs.user_cache_dir("inpaintlab")) / purpose
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InpaintlabError(
+            f"Cannot create the cache {folder}: {error.strerror}. Set INPAINTLAB_CACHE to a writable folder."
+        ) from error
+    return folder
+
+
+def abridge(names: list[str], most: int = 5) -> str:
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + more

@@ -1,0 +1,1 @@
+"""Putting a trained generator to work. Imports neither Lightning nor W&B."""

@@ -1,0 +1,79 @@
+"""Terms that compare a generator's output with the original."""
+
+from collections.abc import Mapping
+
+import torch.nn.functional as F
+from torch import Tensor
+
+from inpaintlab.contracts import Comparison, LossTerm
+from inpaintlab.errors import InpaintlabError
+from inpaintlab.layers.layout import to_tokens
+from inpaintlab.layers.precision import full_precision
+
+
+class L1(LossTerm):
+    """With `all_stages`, each earlier stage's raw output adds its own term."""
+
+    def __init__(self, all_stages: bool = False) -> None:
+        super().__init__()
+        self.all_stages = all_stages
+
+    def forward(self, pair: Comparison) -> Tensor:
+        total = F.l1_loss(pair.output, pair.target)
+        for stage in pair.stages[:-1] if self.all_stages else ():
+            total = total + F.l1_loss(stage, pair.target)
+        return total
+
+
+class Edge(LossTerm):
+    """NDMAL's Eq. 12: L1 between unnormalised Sobel gradients."""
+
+    def __init__(self) -> None:
+        from kornia.filters import spatial_gradient
+
+        super().__init__()
+        self.sobel = spatial_gradient
+
+    def forward(self, pair: Comparison) -> Tensor:
+        with full_precision(pair.output.device):
+            return self.sobel(pair.output - pair.target, normalized=False).abs().mean()
+
+
+class _FeatureTerm(LossTerm):
+    def __init__(self, layers: Mapping[str, float]) -> None:
+        super().__init__()
+        self.shares = {layer: share for layer, share in layers.items() if share}
+        self.layers = tuple(self.shares)
+        if not self.layers:
+            raise InpaintlabError("A perceptual or style loss needs at least one layer")
+
+    def distance(self, output: Tensor, target: Tensor) -> Tensor:
+        return (output.float() - target.float()).abs().mean()
+
+    def forward(self, pair: Comparison) -> Tensor:
+        terms = (
+            share * self.distance(pair.output_features[layer], pair.target_features[layer])
+            for layer, share in self.shares.items()
+        )
+        return sum(terms, pair.output.new_zeros(()))
+
+
+class Perceptual(_FeatureTerm):
+    """MSWTN's Eq. 8 and NDMAL's Eq. 11: L1 between VGG features, with a weight for each layer."""
+
+
+class Style(_FeatureTerm):
+    """MSWTN's Eq. 9: the distance between Gram matrices divided by C·H·W."""
+
+    def __init__(self, layers: Mapping[str, float], squared: bool = False) -> None:
+        super().__init__(layers)
+        self.squared = squared
+
+    def distance(self, output: Tensor, target: Tensor) -> Tensor:
+        with full_precision(output.device):
+            return (F.mse_loss if self.squared else F.l1_loss)(_gram(output), _gram(target))
+
+
+def _gram(features: Tensor) -> Tensor:
+    pixels = to_tokens(features).flatten(1, 2).float()
+    return pixels.mT @ pixels / features[0].numel()

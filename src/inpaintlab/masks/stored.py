@@ -1,0 +1,53 @@
+"""Masks read from files."""
+
+from pathlib import Path
+
+import cv2
+import numpy as np
+
+from inpaintlab.errors import InpaintlabError
+from inpaintlab.files.images import Hole, read_hole, resize_hole
+from inpaintlab.files.listing import list_images
+from inpaintlab.files.pairing import Partners
+
+
+class MaskFolder:
+    """Draws a file at random or, if `paired`, takes the one named like the image.
+
+    `within` lists the subfolders in which a published set keeps these masks; the first that exists is used.
+    """
+
+    def __init__(
+        self, root: str, hole: str = "white", paired: bool = False, within: list[str] | None = None
+    ) -> None:
+        if hole not in ("white", "black"):
+            raise InpaintlabError(f"The hole is white or black, not {hole!r}")
+        folders = (Path(root, name) for name in within or [])
+        self.files = list_images(next((folder for folder in folders if folder.is_dir()), Path(root)))
+        self.hole, self.paired = hole, paired
+
+    def draw_file(self, rng: np.random.Generator) -> Path:
+        return self.files.path(int(rng.integers(len(self.files))))
+
+    def __call__(self, height: int, width: int, rng: np.random.Generator) -> Hole:
+        return resize_hole(read_hole(self.draw_file(rng), self.hole), height, width)
+
+    def partners(self, split: str) -> Partners:
+        """The masks for one side of a split: its own subfolder where there is one."""
+        folder = self.files.folder / split
+        return Partners(list_images(folder) if split and folder.is_dir() else self.files, "mask")
+
+
+class NvidiaTrain(MaskFolder):
+    """NVIDIA's thin disocclusion masks: thresholded at 0.6, grown by 9 to 49 px, rotated, cropped to 512."""
+
+    def __call__(self, height: int, width: int, rng: np.random.Generator) -> Hole:
+        thin = read_hole(self.draw_file(rng), self.hole, threshold=0.6).view(np.uint8)
+        growth = int(rng.integers(9, 50))
+        grown = cv2.dilate(thin, np.ones((growth, growth), np.uint8))
+        side = min(512, *grown.shape)
+        centre = [rng.uniform(side / 2, extent - side / 2) for extent in grown.shape[::-1]]
+        transform = cv2.getRotationMatrix2D(centre, rng.uniform(0, 360), 1.0)
+        transform[:, 2] += side / 2 - np.array(centre)
+        crop = cv2.warpAffine(grown, transform, (side, side), flags=cv2.INTER_NEAREST)
+        return resize_hole(crop > 0, height, width)

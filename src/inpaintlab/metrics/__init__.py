@@ -1,0 +1,1 @@
+"""Image quality metrics. Their definitions are in docs/evaluation.md."""

@@ -1,0 +1,38 @@
+"""LPIPS (Zhang et al., 2018), with the linear heads that ship inside torchmetrics."""
+
+from importlib.metadata import distribution
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+
+from inpaintlab.errors import InpaintlabError
+from inpaintlab.features.classifiers import LayerFeatures
+from inpaintlab.features.pretrained import Files, read_tensors
+
+BACKBONES = {
+    "vgg16": ("vgg", ("relu1_2", "relu2_2", "relu3_3", "relu4_3", "relu5_3"), 16),
+    "alexnet": ("alex", ("relu1", "relu2", "relu3", "relu4", "relu5"), 31),
+}
+
+
+class LPIPS(nn.Module):
+    def __init__(self, backbone: str, files: Files) -> None:
+        super().__init__()
+        short_name, layers, self.smallest_image = BACKBONES[backbone]
+        self.features = LayerFeatures(backbone, layers, files)
+        path = distribution("torchmetrics").locate_file(
+            f"torchmetrics/functional/image/lpips_models/{short_name}.pth"
+        )
+        heads = read_tensors(Path(str(path)))
+        self.heads = nn.ParameterList(heads[f"lin{index}.model.1.weight"] for index in range(len(layers)))
+        self.requires_grad_(False)
+
+    def forward(self, output: Tensor, target: Tensor) -> Tensor:
+        if min(output.shape[2:]) < self.smallest_image:
+            raise InpaintlabError(f"This LPIPS needs images of at least {self.smallest_image} pixels a side")
+        total = output.new_zeros(len(output))
+        for head, features in zip(self.heads, self.features(torch.cat([output, target])).values()):
+            first, second = (features / (features.square().sum(1, keepdim=True).sqrt() + 1e-10)).chunk(2)
+            total += ((first - second).square() * head).sum(1).mean((1, 2))
+        return total

@@ -1,0 +1,1 @@
+"""The training step, and everything that keeps a run alive around it."""

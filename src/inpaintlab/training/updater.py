@@ -1,0 +1,71 @@
+"""One network's optimiser, loss scaling, clipping and share of the communication."""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch import Tensor, nn
+from torch.optim import Optimizer
+
+
+class Updater:
+    def __init__(
+        self, network: nn.Module, make: Callable[[Iterable[nn.Parameter]], Optimizer], clip_norm: float | None
+    ) -> None:
+        self.network, self.make, self.clip_norm = network, make, clip_norm
+        self.resumed: dict[str, Any] | None = None
+
+    def start(self, device: torch.device, precision: str) -> Optimizer:
+        """Call once the network is on its device."""
+        self.parameters = [parameter for parameter in self.network.parameters() if parameter.requires_grad]
+        self.optimizer = self.make(self.parameters)
+        self.rates = [group["lr"] for group in self.optimizer.param_groups]
+        # Each network has its own scaler: Lightning's is shared, so one's overflow would shrink both.
+        self.scaler = torch.amp.GradScaler(device.type, enabled=precision == "fp16")
+        if self.resumed:
+            self.optimizer.load_state_dict(self.resumed["optimizer"])
+            if self.resumed["scaler"]:
+                self.scaler.load_state_dict(self.resumed["scaler"])
+            self.resumed = None
+        return self.optimizer
+
+    def state(self) -> dict[str, Any]:
+        return {"optimizer": self.optimizer.state_dict(), "scaler": self.scaler.state_dict()}
+
+    @contextmanager
+    def frozen(self) -> Iterator[None]:
+        for parameter in self.parameters:
+            parameter.requires_grad = False
+        try:
+            yield
+        finally:
+            for parameter in self.parameters:
+                parameter.requires_grad = True
+
+    def backward(self, loss: Tensor) -> None:
+        self.scaler.scale(loss).backward()
+
+    def update(self, rate_factor: float) -> None:
+        if dist.is_initialized() and dist.get_world_size() > 1:
+            self._average_gradients()
+        if self.clip_norm:
+            self.scaler.unscale_(self.optimizer)
+            nn.utils.clip_grad_norm_(self.parameters, self.clip_norm)
+        for group, rate in zip(self.optimizer.param_groups, self.rates):
+            group["lr"] = rate * rate_factor
+        self.scaler.step(self.optimizer)
+        self.scaler.update()
+        self.optimizer.zero_grad()
+
+    def _average_gradients(self) -> None:
+        """One all-reduce for each update, of this network alone, however many backward passes fed it."""
+        for parameter in self.parameters:
+            if parameter.grad is None:
+                parameter.grad = torch.zeros_like(parameter)
+        gradients: list[Any] = [parameter.grad for parameter in self.parameters]
+        flat = torch.cat([gradient.reshape(-1) for gradient in gradients]).div_(dist.get_world_size())
+        dist.all_reduce(flat)
+        for gradient, mean in zip(gradients, flat.split([gradient.numel() for gradient in gradients])):
+            gradient.copy_(mean.view(gradient.shape))
