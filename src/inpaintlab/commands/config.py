@@ -3,7 +3,7 @@
 import difflib
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
@@ -70,13 +70,15 @@ def _explain(error: Exception, name: str, overrides: Sequence[str], config_dir: 
     if isinstance(error, MissingConfigException) and error.options:
         group, _, choice = str(error.missing_cfg_file).rpartition("/")
         return f"There is no {group} named {choice!r}. Choose from {', '.join(error.options)}."
-    if unknown := re.search(r"Could not override '([^']+)'", text):
+    if unknown := re.match(r"Could not override '([^']+)'", text):
         groups = [
             override
             for override in overrides
             if (CONF / key_of(override)).is_dir() and key_of(override) != unknown[1]
         ]
-        known: Any = OmegaConf.to_container(hydra.compose(name, [*search_path(config_dir), *groups]))
+        known: Any = {}
+        with suppress(HydraException):
+            known = OmegaConf.to_container(hydra.compose(name, [*search_path(config_dir), *groups]))
         close = difflib.get_close_matches(unknown[1], [key for key, _ in flatten(known)], n=1)
         hint = f"Did you mean {close[0]}?" if close else "--cfg lists the keys that these choices have."
         return f"Unknown key {unknown[1]}. {hint}"

@@ -6,7 +6,7 @@ from itertools import product
 from pathlib import Path
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.core.override_parser.types import Quote, QuotedString
+from hydra.core.override_parser.types import Quote, QuotedString, ValueType
 from hydra.errors import HydraException
 
 from inpaintlab.errors import InpaintlabError
@@ -65,7 +65,7 @@ def _choices(override: str, multirun: bool) -> list[str]:
         raise InpaintlabError(
             f"{override} has several values. Add -m to sweep over them, or write a list as [a,b]."
         )
-    if not parsed.is_discrete_sweep() or parsed.is_glob_choice():
+    if not parsed.is_discrete_sweep() or parsed.value_type is ValueType.GLOB_CHOICE_SWEEP:
         raise InpaintlabError(f"{override}: sweep over listed values or a range()")
     return [f"{prefix}={choice}" for choice, _ in zip(parsed.sweep_string_iterator(), range(MAX_CELLS + 1))]
 
