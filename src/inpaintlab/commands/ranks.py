@@ -102,8 +102,8 @@ def _rank_main(command: str, settings: Settings, environment: dict[str, str], fa
         sys.exit(1)
 
 
-def _start_method(command: str) -> str:
-    """Forking after the imports saves each cell and rank their seconds, but CUDA cannot be forked."""
+def prepare_children(module: str) -> str:
+    """The start method. Forking after importing `module` saves each child seconds, but CUDA cannot be forked."""
     if sys.platform != "linux":
         return "spawn"
     multiprocessing.set_start_method(
@@ -111,7 +111,7 @@ def _start_method(command: str) -> str:
     )  # For loader workers; joblib leaves its own in place.
     if import_module("torch").cuda.device_count():
         return "spawn"
-    import_module(f"inpaintlab.commands.{command}_run")
+    import_module(module)
     return "fork"
 
 
@@ -128,7 +128,7 @@ def _supervise(command: str, settings: Settings) -> None:
 
     handlers = {number: signal.signal(number, forward) for number in STOP_SIGNALS}
     try:
-        context: Any = multiprocessing.get_context(_start_method(command))
+        context: Any = multiprocessing.get_context(prepare_children(f"inpaintlab.commands.{command}_run"))
         failures = context.SimpleQueue()
         rendezvous = _rendezvous(nodes) if devices * nodes > 1 else {}
         sys.stdout.flush()

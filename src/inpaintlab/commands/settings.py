@@ -126,6 +126,7 @@ class Check(Train):
 
 class Benchmark(Train):
     against: list[str]
+    against_masks: list[str]
     parts: list[Literal["inference", "backward", "step", "loader"]]
     repeats: PositiveInt
     output: str | None

@@ -47,8 +47,12 @@ def run_jobs(jobs: Sequence[Job], problems: Sequence[str], multirun: bool) -> in
         launches.setdefault((job.launcher, *_launcher_overrides(job)), []).append(job)
     succeeded = [_launch(alike) for alike in launches.values()]
     if jobs and jobs[0].command == "train":
-        print("\n".join(f"{job.state():<26}{job.folder}" for job in jobs))
+        print_states(jobs)
     return int(bool(problems) or not all(succeeded))
+
+
+def print_states(jobs: Sequence[Job]) -> None:
+    print("\n".join(f"{job.state():<26}{job.folder}" for job in jobs), flush=True)
 
 
 def _launcher_overrides(job: Job) -> list[str]:

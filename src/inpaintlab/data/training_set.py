@@ -72,12 +72,13 @@ class TrainingSet:
                     self.unreadable.add(self.images.name(index), str(error))
                 index, reason = int(rng.integers(len(self.images))), error
                 continue
-            if hole is None:
-                hole = self.masks(self.size, self.size, np.random.default_rng([self.seed, MASKS, position]))
-            return image, hole, index
+            return image, self.drawn_hole(position) if hole is None else hole, index
         raise InpaintlabError(
             f"{MAX_REPLACEMENTS} training images in a row were unreadable. The last: {reason}"
         )
+
+    def drawn_hole(self, position: int) -> Hole:
+        return self.masks(self.size, self.size, np.random.default_rng([self.seed, MASKS, position]))
 
     def _crop(self, index: int, rng: np.random.Generator) -> tuple[Pixels, Hole | None]:
         side = round(self.size * self.zoom ** rng.random())

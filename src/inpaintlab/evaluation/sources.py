@@ -44,7 +44,8 @@ BASELINES = {"telea": telea, "navier_stokes": navier_stokes, "mean": mean}
 class Predictions:
     """Another model's outputs, named like the images. With several mask sets, each has its subfolder."""
 
-    def __init__(self, folder: Path, images: Listing, mask_sets: Sequence[str]) -> None:
+    def __init__(self, folder: Path, images: Listing, originals: Listing, mask_sets: Sequence[str]) -> None:
+        """`images` are the ones to score, which may be a sample of all the `originals`."""
         self.partners = {}
         for mask_set in mask_sets:
             if len(mask_sets) > 1 and not (folder / mask_set).is_dir():
@@ -54,7 +55,9 @@ class Predictions:
             files = list_images(folder / mask_set if (folder / mask_set).is_dir() else folder)
             partners = self.partners[mask_set] = Partners(files, "prediction")
             partners.require_all(images)
-            used = {partners.find(name, images.folder / name) for name in images.names()}
+            used = {
+                path for name in originals.names() for path in partners.candidates(name, images.folder / name)
+            }
             if stray := [name for name in files.names() if files.folder / name not in used]:
                 raise InpaintlabError(
                     f"{len(stray):,} predictions in {files.folder} match no image: {abridge(stray)}"

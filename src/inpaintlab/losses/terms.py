@@ -18,11 +18,21 @@ class L1(LossTerm):
         super().__init__()
         self.all_stages = all_stages
 
+    def distance(self, output: Tensor, target: Tensor) -> Tensor:
+        return F.l1_loss(output, target)
+
     def forward(self, pair: Comparison) -> Tensor:
-        total = F.l1_loss(pair.output, pair.target)
+        total = self.distance(pair.output, pair.target)
         for stage in pair.stages[:-1] if self.all_stages else ():
-            total = total + F.l1_loss(stage, pair.target)
+            total = total + self.distance(stage, pair.target)
         return total
+
+
+class RootMeanSquare(L1):
+    """Each image's RMS error, which follows a mean of PSNRs more closely than L1 or a pooled L2 does."""
+
+    def distance(self, output: Tensor, target: Tensor) -> Tensor:
+        return ((output - target).square().mean((1, 2, 3)) + 1e-8).sqrt().mean()
 
 
 class Edge(LossTerm):

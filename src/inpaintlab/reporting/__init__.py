@@ -1,0 +1,1 @@
+"""Gathering runs and results into tables and one page."""

@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 from itertools import pairwise
 
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from inpaintlab.layers.equalised import EqualisedConv
-from inpaintlab.layers.layout import to_maps, to_tokens
+from inpaintlab.layers.precision import full_precision
 
 # Sums without normalisation leave features several times unit size. This keeps first outputs near grey.
 RGB_GAIN = 0.125
@@ -20,10 +21,9 @@ class UpAndAdd(nn.Module):
         self.conv = EqualisedConv(inputs, outputs)
 
     def forward(self, x: Tensor, skip: Tensor) -> Tensor:
-        small = to_tokens(self.conv(x))
-        # Broadcasting over each 2×2 cell never stores the doubled map.
-        cells = to_tokens(skip).unflatten(2, (-1, 2)).unflatten(1, (-1, 2))
-        return to_maps((cells + small[:, :, None, :, None]).flatten(3, 4).flatten(1, 2))
+        small = self.conv(x)
+        with full_precision(x.device):  # CUDA's autocast would double in fp32.
+            return F.interpolate(small, scale_factor=2.0, mode="nearest") + skip
 
 
 class Down(nn.Sequential):

@@ -1,0 +1,182 @@
+"""The work that a benchmark times, for one model and its peers."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from inpaintlab.commands import assemble, devices
+from inpaintlab.commands.builders import build, mask_sampler
+from inpaintlab.commands.settings import Benchmark
+from inpaintlab.contracts import Batch, hide
+from inpaintlab.data.training_set import draws
+from inpaintlab.evaluation.cost import describe_generator
+from inpaintlab.evaluation.timing import Work, arithmetic_limit, peak_memory, time_in_turn
+from inpaintlab.inference.filling import compile_for_inference
+from inpaintlab.layers.precision import autocast, resolve_precision
+from inpaintlab.training.provenance import provenance
+
+SAMPLES = 200  # Images or masks in one timing of the loader.
+PASSES = {"inference": 1, "backward": 3}  # A backward pass costs two forward ones.
+
+
+def measure(settings: Benchmark, peers: list[Benchmark], peer_masks: list[Benchmark]) -> dict[str, Any]:
+    device = devices.own_device(settings)
+    devices.use_fast_kernels(settings.deterministic)
+    plain = {"precision": "fp32", "compile": False}
+    tuned = {
+        "precision": resolve_precision(settings.precision, device),
+        "compile": assemble.compiles(settings, device),
+    }
+    variants = [
+        *(peer.model_copy(update=plain) for peer in peers),
+        *(settings.model_copy(update=o) for o in (plain, tuned)),
+    ]
+    candidates = {f"{v.labels['model']} {v.precision}{' compiled' * bool(v.compile)}": v for v in variants}
+
+    record: dict[str, Any] = {"provenance": provenance(device), "image_size": settings.image_size}
+    record |= {"batch_size": settings.batch_size, "models": {}, "parts": {}}
+    hardware, versions = record["provenance"]["hardware"], record["provenance"]["packages"]
+    print(
+        f"{hardware['gpu'] or hardware['cpu']}, {hardware['threads']} threads, torch {versions['torch']}",
+        end="; ",
+    )
+    print(f"batch {settings.batch_size} at {settings.image_size} px; medians of {settings.repeats} (range)")
+    if set(settings.parts) != {"loader"}:
+        record["limit_gflops"] = {p: arithmetic_limit(device, p) for p in {"fp32", str(tuned["precision"])}}
+        print(
+            "Arithmetic limit, GFLOP/s:",
+            ", ".join(f"{p} {rate:.0f}" for p, rate in record["limit_gflops"].items()),
+        )
+        for variant in (*peers, settings):
+            cost = describe_generator(assemble.generator(variant).to(device).eval(), settings.image_size)
+            record["models"][variant.labels["model"]] = cost
+            print(f"{variant.labels['model']}: {cost['parameters']:,} parameters, {cost['gmac']:.2f} GMAC")
+
+    def run(part: str, works: dict[str, Work], items: int) -> None:
+        timings = time_in_turn(works, settings.repeats, device)
+        for name, timing in timings.items():
+            timing["per_second"] = items / timing["seconds"]["median"]
+            if name in candidates:
+                timing["peak_megabytes"] = peak_memory(works[name], device) / 1e6
+            if part in PASSES:
+                gflop = 2 * PASSES[part] * items * record["models"][candidates[name].labels["model"]]["gmac"]
+                limit = record["limit_gflops"][candidates[name].precision]
+                timing["share_of_limit"] = gflop / timing["seconds"]["median"] / limit
+        record["parts"][part] = timings
+        _print(part, timings)
+
+    batch = _batch(settings, device)
+    for part, make in (("inference", _inference), ("backward", _backward)):
+        if part in settings.parts:
+            run(
+                part,
+                {name: make(variant, batch) for name, variant in candidates.items()},
+                settings.batch_size,
+            )
+    if "step" in settings.parts:
+        steps = {name: _step(variant, batch) for name, variant in candidates.items()}
+        run("step", {name: partial(step, False) for name, step in steps.items()}, settings.batch_size)
+        if settings.is_adversarial and settings.adversarial and settings.adversarial.r1_gamma:
+            run(
+                "step with R1",
+                {name: partial(step, True) for name, step in steps.items()},
+                settings.batch_size,
+            )
+    if "loader" in settings.parts:
+        run("masks", {f"mask={v.labels['mask']}": _masks(v) for v in (*peer_masks, settings)}, SAMPLES)
+        run("loader", {"one worker": _loader(settings)}, SAMPLES)
+    return record
+
+
+def _print(part: str, timings: dict[str, dict[str, Any]]) -> None:
+    print(part)
+    for name, timing in timings.items():
+        seconds, speedup = timing["seconds"], timing["speedup"]
+        cells = [f"{1e3 * seconds['median']:8.1f} ms ({1e3 * seconds['min']:.1f}-{1e3 * seconds['max']:.1f})"]
+        cells.append(f"{timing['per_second']:.4g}/s")
+        cells.append(f"{speedup['median']:.2f}× ({speedup['min']:.2f}-{speedup['max']:.2f})")
+        if "peak_megabytes" in timing:
+            cells.append(f"peak {timing['peak_megabytes']:.0f} MB")
+        if "share_of_limit" in timing:
+            cells.append(f"{timing['share_of_limit']:.0%} of the limit")
+        print(f"  {name:<22}{', '.join(cells)}, first call {timing['first_call_seconds']:.1f} s", flush=True)
+
+
+def _batch(settings: Benchmark, device: torch.device) -> Batch:
+    rng, size, count = np.random.default_rng(0), settings.image_size, settings.batch_size
+    sampler = mask_sampler(settings.mask)
+    image = torch.from_numpy(rng.random((count, size, size, 3), np.float32)).permute(0, 3, 1, 2)
+    mask = torch.from_numpy(np.stack([sampler(size, size, rng) for _ in range(count)]))[:, None].float()
+    return Batch(image.to(device), mask.to(device), torch.arange(count))
+
+
+def _generator(settings: Benchmark, device: torch.device) -> nn.Module:
+    generator = assemble.generator(settings)
+    # Layers that start at zero, such as deformable offsets, would have it easier than in a trained model.
+    for parameter in generator.parameters():
+        if parameter.ndim > 1 and not parameter.any():
+            nn.init.normal_(parameter, std=0.02)
+    return generator.to(device)
+
+
+def _inference(settings: Benchmark, batch: Batch) -> Work:
+    device = batch.image.device
+    generator = _generator(settings, device).requires_grad_(False).eval()
+    call = compile_for_inference(generator) if settings.compile else generator
+
+    def work() -> None:
+        with torch.no_grad(), autocast(device, settings.precision):
+            call(hide(batch.image, batch.mask), batch.mask)
+
+    return work
+
+
+def _backward(settings: Benchmark, batch: Batch) -> Work:
+    device = batch.image.device
+    generator = _generator(settings, device)
+    call = torch.compile(generator, dynamic=False) if settings.compile else generator
+
+    def work() -> None:
+        with autocast(device, settings.precision):
+            stages = call(hide(batch.image, batch.mask), batch.mask)
+        torch.stack([(stage - batch.image).abs().mean() for stage in stages]).sum().backward()
+        generator.zero_grad()
+
+    return work
+
+
+def _step(settings: Benchmark, batch: Batch) -> Callable[[bool], None]:
+    device = batch.image.device
+    module = assemble.module(settings, _generator(settings, device), device).to(device)
+    module.configure_optimizers()
+
+    def work(with_r1: bool) -> None:
+        module.step = 0 if with_r1 else 1
+        module.training_step(batch)
+
+    return work
+
+
+def _masks(settings: Benchmark) -> Work:
+    sampler, rng = mask_sampler(settings.mask), np.random.default_rng(0)
+
+    def work() -> None:
+        for _ in range(SAMPLES):
+            sampler(settings.image_size, settings.image_size, rng)
+
+    return work
+
+
+def _loader(settings: Benchmark) -> Work:
+    samples = assemble.training_set(settings, build(settings.dataset, "dataset"))
+    requests = draws(len(samples.images), settings.seed, 8, range(2**40))
+
+    def work() -> None:
+        for _ in range(SAMPLES // 8):
+            samples[next(requests)]
+
+    return work

@@ -1,0 +1,108 @@
+"""Finding what would fail in a training job, without training."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+
+from inpaintlab.commands import assemble
+from inpaintlab.commands.builders import build
+from inpaintlab.commands.jobs import Job
+from inpaintlab.commands.settings import Train, validate
+from inpaintlab.data import audit
+from inpaintlab.data.splits import Split
+from inpaintlab.data.training_set import draws
+from inpaintlab.errors import InpaintlabError
+from inpaintlab.files.pictures import grid, save_png, show_hole
+from inpaintlab.files.records import digest
+from inpaintlab.files.run_folder import RunFolder
+from inpaintlab.inference.weights import read_weights
+
+SHEET_SIDE = 6
+MASKS_DRAWN = 500
+
+
+class Preflight:
+    """Cells that share a part share its check. Unless `thorough`, few images are read and nothing is written."""
+
+    def __init__(self, thorough: bool) -> None:
+        self.thorough = thorough
+        self._findings: dict[str, list[str]] = {}
+
+    def check(self, job: Job, awaited: frozenset[str] = frozenset()) -> list[str]:
+        """`awaited` holds run folders that earlier cells will have written by the time this one starts."""
+        plain = {key: value for key, value in job.settings.items() if key != "check_images"}
+        settings = validate(Train, plain)
+        most = job.settings.get("check_images")
+        recipe = (
+            "losses",
+            "optimizer",
+            "discriminator",
+            "discriminator_optimizer",
+            "adversarial",
+            "schedule",
+            "vgg",
+        )
+        checks: list[tuple[tuple[str, ...], Callable[[], Any]]] = [
+            (("run_dir",), lambda: RunFolder(job.folder).require_resumable(plain)),
+            (("model", "init_from"), lambda: _check_generator(settings, awaited)),
+            (recipe, lambda: assemble.module(settings, torch.nn.Linear(1, 1), torch.device("cpu")) and None),
+            (("dataset",), lambda: self._check_images(_split(settings), most)),
+            (("dataset", "mask"), lambda: self._check_samples(settings, job)),
+            (("dataset", "protocol", "monitor"), lambda: _check_protocol(settings)),
+        ]
+        problems = []
+        for keys, check in checks:
+            name = digest({key: plain[key] for key in (*keys, "image_size", "pretrained")})
+            if name not in self._findings:
+                try:
+                    self._findings[name] = check() or []
+                except InpaintlabError as error:
+                    self._findings[name] = [str(error)]
+            problems += self._findings[name]
+        return problems
+
+    def _check_images(self, split: Split, most: int | None) -> list[str]:
+        counts = f"{len(split.train):,} training and {len(split.val):,} validation images"
+        if not self.thorough:
+            return []
+        print(
+            f"{counts}, split by {split.rule} ({'' if split.is_papers else 'not '}the paper's split)",
+            flush=True,
+        )
+        return audit.image_problems(split.train.sample(most), split.val)
+
+    def _check_samples(self, settings: Train, job: Job) -> list[str]:
+        samples = assemble.training_set(settings, _split(settings))
+        count = MASKS_DRAWN if self.thorough else 1
+        holes, tiles = [], []
+        for index, position in next(draws(len(samples.images), settings.seed, count, range(1))):
+            if position < SHEET_SIDE**2 or samples.paired:
+                image, hole, _ = samples.sample(index, position)
+                tiles.append(show_hole(image, hole))
+            else:
+                hole = samples.drawn_hole(position)
+            holes.append(audit.HoleSummary.of(hole))
+        if not self.thorough:
+            return []
+        print(audit.histogram(np.array([hole.ratio for hole in holes])))
+        sheet = job.folder / "check.png"
+        save_png(grid([tiles[row * SHEET_SIDE : (row + 1) * SHEET_SIDE] for row in range(SHEET_SIDE)]), sheet)
+        print(f"Contact sheet: {sheet}")
+        return audit.polarity_problems(holes) if "root" in settings.mask else []
+
+
+def _split(settings: Train) -> Split:
+    return build(settings.dataset, "dataset")
+
+
+def _check_generator(settings: Train, awaited: frozenset[str]) -> None:
+    generator = assemble.generator(settings)
+    if settings.init_from and settings.init_from not in awaited:
+        read_weights(settings.init_from).load_into(generator)
+
+
+def _check_protocol(settings: Train) -> None:
+    _, test = assemble.evaluators(settings, _split(settings), workers=0)
+    test.cases[[0]]

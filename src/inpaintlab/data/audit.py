@@ -1,0 +1,89 @@
+"""Looking through a dataset and its masks for trouble."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+from joblib import Parallel, delayed
+from numpy.typing import NDArray
+from tqdm import tqdm
+
+from inpaintlab.files.images import Hole, UnreadableImage, read_photo
+from inpaintlab.files.listing import Listing
+from inpaintlab.files.records import abridge, digest
+from inpaintlab.masks.combining import hole_ratio
+
+CHUNK = 64
+LISTED = 20
+
+
+def _pixel_ids(images: Listing, indices: range) -> list[str | UnreadableImage]:
+    ids: list[str | UnreadableImage] = []
+    for index in indices:
+        try:
+            ids.append(digest(read_photo(images.path(index)).tobytes()))
+        except UnreadableImage as error:
+            ids.append(UnreadableImage(str(error)))  # Without the traceback, which holds the image.
+    return ids
+
+
+def _read_all(images: Listing, side: str) -> Iterator[str | UnreadableImage]:
+    everything = range(len(images))
+    jobs = (delayed(_pixel_ids)(images, everything[start : start + CHUNK]) for start in everything[::CHUNK])
+    chunks = Parallel(-1, prefer="threads", return_as="generator")(jobs)
+    ids = (pixels for chunk in chunks for pixels in chunk)
+    yield from tqdm(ids, f"reading {side}", len(images), leave=False, unit="image", disable=None)
+
+
+def image_problems(train: Listing, val: Listing) -> list[str]:
+    """Unreadable files, and images whose pixels stand on both sides of the split."""
+    problems, leaks = [], []
+    validation: dict[str, int] = {}
+    for side, images in (("validation", val), ("training", train)):
+        unreadable = []
+        for index, pixels in enumerate(_read_all(images, side)):
+            if isinstance(pixels, UnreadableImage):
+                unreadable.append(f"\n  {pixels}")
+            elif images is val:
+                validation[pixels] = index
+            elif pixels in validation:
+                leaks.append(f"\n  {train.path(index)} = {val.path(validation[pixels])}")
+        if unreadable:
+            problems.append(f"{len(unreadable):,} {side} images are unreadable:{abridge(unreadable, LISTED)}")
+    if leaks:
+        problems.append(
+            f"{len(leaks):,} training images are identical to validation images:{abridge(leaks, LISTED)}"
+        )
+    return problems
+
+
+class HoleSummary(NamedTuple):
+    ratio: float
+    border_ratio: float
+
+    @staticmethod
+    def of(hole: Hole) -> "HoleSummary":
+        return HoleSummary(
+            hole_ratio(hole), hole_ratio(np.concatenate([hole[0], hole[-1], hole[:, 0], hole[:, -1]]))
+        )
+
+
+def polarity_problems(holes: list[HoleSummary]) -> list[str]:
+    """Real holes seldom cover both most of the picture and most of its border."""
+    ratio, border_ratio = np.mean(holes, axis=0)
+    if ratio < 0.55 or border_ratio < 0.6:
+        return []
+    return [
+        f"The masks are likely inverted: the holes cover {ratio:.0%} of the picture and {border_ratio:.0%} of "
+        "its border. mask.hole says whether white or black is the hole."
+    ]
+
+
+def histogram(ratios: NDArray) -> str:
+    counts, edges = np.histogram(ratios, bins=10, range=(0, 1))
+    lines = [f"Hole ratios of {len(ratios)} masks: mean {ratios.mean():.3f}, deviation {ratios.std():.3f}"]
+    for count, low in zip(counts, edges):
+        lines.append(
+            f"  {low:.1f}-{low + 0.1:.1f} {count / len(ratios):4.0%} {'#' * round(40 * count / counts.max())}"
+        )
+    return "\n".join(lines)

@@ -1,0 +1,143 @@
+"""`inpaintlab.load`: a trained model that takes photos as they come."""
+
+import warnings
+from pathlib import Path
+from typing import Any, TypeVar
+
+import cv2
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from PIL import Image, ImageOps
+
+from inpaintlab.errors import InpaintlabError
+from inpaintlab.files.images import MAX_PIXELS, Hole, hole_of_image, hole_of_levels, size_text
+from inpaintlab.inference.filling import Filler
+from inpaintlab.inference.photo import Photo, colour_of
+from inpaintlab.inference.weights import read_weights
+from inpaintlab.layers.precision import resolve_precision
+from inpaintlab.masks.combining import hole_ratio
+
+Picture = TypeVar("Picture", Image.Image, np.ndarray, torch.Tensor)
+NEARLY_FULL = 0.8
+
+
+def load(
+    run: str | Path,
+    device: str | torch.device = "cpu",
+    precision: str = "fp32",
+    compile: bool = False,
+    allow_class: str | None = None,
+) -> "Inpainter":
+    """`run` is a run folder, a checkpoint, a weights file or a Hugging Face repository."""
+    try:
+        place = torch.device(("cuda" if torch.cuda.is_available() else "cpu") if device == "auto" else device)
+        torch.empty(0, device=place)
+    except (RuntimeError, AssertionError) as error:
+        raise InpaintlabError(f"The device {device} cannot be used: {str(error).splitlines()[0]}") from error
+    precision = resolve_precision(precision, place)
+    weights = read_weights(run)
+    return Inpainter(
+        Filler(weights.build(allow_class), weights.architecture.image_size, place, precision, compile)
+    )
+
+
+class Inpainter:
+    """Pixels outside the hole come back bit for bit, and pixels inside it never affect the result."""
+
+    def __init__(self, filler: Filler) -> None:
+        self.filler = filler
+        self.generator, self.image_size = filler.generator, filler.size
+
+    def __call__(self, image: Picture, mask: Any, hole: str = "white", dilate: int = 0) -> Picture:
+        """Returns the same kind of picture.
+
+        Arrays are (H, W) or (H, W, C); tensors are (H, W), (C, H, W) or (B, C, H, W). Values are uint8,
+        uint16, or floats in [0, 1]. A mask is any of these, and may be one for a whole batch.
+        """
+        if isinstance(image, Image.Image):
+            try:
+                _require_size(image.size)
+                photo = Photo.of(image)
+            except ValueError as error:
+                raise InpaintlabError(f"Cannot fill this image: {error}") from error
+            self.filler.fill(photo.jobs(fit_hole(_read_mask(mask, hole), photo.pixels, dilate)))
+            return photo.image()
+        if isinstance(image, np.ndarray):
+            pixels = image.copy()
+            self._fill_arrays([pixels], [mask], hole, dilate)
+            return pixels
+        if not isinstance(image, torch.Tensor) or not 2 <= image.ndim <= 4:
+            raise InpaintlabError("An image is a PIL image, an array, or a tensor of 2 to 4 dimensions")
+        values = _to_numpy(image).copy()
+        batch = np.moveaxis(values[(None,) * (4 - values.ndim)], 1, -1)
+        one_each = image.ndim == 4 and getattr(mask, "ndim", 0) > 2 and len(mask) == len(batch)
+        self._fill_arrays(list(batch), list(mask) if one_each else [mask] * len(batch), hole, dilate)
+        return torch.from_numpy(values).to(image.device, image.dtype)
+
+    def _fill_arrays(self, arrays: list[NDArray], masks: list[Any], hole: str, dilate: int) -> None:
+        jobs = []
+        for array, mask in zip(arrays, masks):
+            pixels = array[..., None] if array.ndim == 2 else array
+            if pixels.ndim != 3 or not 1 <= pixels.shape[2] <= 4 or not pixels.size:
+                raise InpaintlabError(
+                    f"Expected (H, W, C) arrays or (C, H, W) tensors of 1 to 4 channels: {array.shape}"
+                )
+            if pixels.dtype not in (np.uint8, np.uint16) and pixels.dtype.kind != "f":
+                raise InpaintlabError(f"An image holds uint8, uint16 or floats, not {pixels.dtype}")
+            _require_size(pixels.shape)
+            gap, colour = fit_hole(_read_mask(mask, hole), pixels, dilate), colour_of(pixels)
+            if colour.dtype.kind == "f" and (~((colour >= -0.05) & (colour <= 1.05)).all(2) & ~gap).any():
+                raise InpaintlabError("A float image's known pixels must lie in [0, 1]")
+            jobs.append((colour, gap))
+        self.filler.fill(jobs)
+
+
+def _require_size(shape: tuple[int, ...]) -> None:
+    if shape[0] * shape[1] > MAX_PIXELS:
+        raise InpaintlabError(f"The image is over the limit of {MAX_PIXELS:,} pixels")
+
+
+def _to_numpy(tensor: torch.Tensor) -> NDArray:
+    return (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).numpy(force=True)
+
+
+def _read_mask(mask: Any, hole: str) -> Hole:
+    try:
+        if isinstance(mask, Image.Image):
+            return hole_of_image(ImageOps.exif_transpose(mask), hole)
+        levels = _to_numpy(mask) if isinstance(mask, torch.Tensor) else np.asarray(mask)
+        if levels.ndim == 4 and len(levels) == 1:
+            levels = levels[0]
+        if levels.ndim == 3 and (isinstance(mask, torch.Tensor) or levels.shape[2] > 4):
+            levels = np.moveaxis(levels, 0, -1)
+        if levels.ndim == 3 and levels.shape[2] in (2, 4) and levels.dtype == np.uint8:
+            return hole_of_image(Image.fromarray(levels), hole)
+        if (
+            levels.ndim not in (2, 3)
+            or levels.shape[2:] not in ((), (1,), (3,))
+            or levels.dtype.kind not in "buif"
+        ):
+            raise ValueError(f"it has shape {levels.shape} and type {levels.dtype}")
+        return hole_of_levels(levels.mean(2) if levels.ndim == 3 else levels, hole)
+    except ValueError as error:
+        raise InpaintlabError(f"Cannot read the mask: {error}") from error
+
+
+def fit_hole(
+    hole: Hole, pixels: NDArray, dilate: int, mask_name: object = "the mask", name: object = "the image"
+) -> Hole:
+    """Checks a hole against its photo and widens it by `dilate` pixels each way."""
+    if hole.shape != pixels.shape[:2]:
+        raise InpaintlabError(
+            f"{mask_name} is {size_text(hole.shape)}, but {name} is {size_text(pixels.shape)}"
+        )
+    if dilate < 0:
+        raise InpaintlabError(f"dilate must be 0 or more, not {dilate}")
+    if (ratio := hole_ratio(hole)) > NEARLY_FULL:
+        message = f"{mask_name} makes {ratio:.0%} of {name} a hole. If its polarity is inverted, change `hole` (--hole)."
+        warnings.warn(message, stacklevel=3)
+    hole = np.ascontiguousarray(hole)
+    if dilate and ratio:  # The time of a distance transform does not grow with the radius.
+        hole = cv2.distanceTransform((~hole).view(np.uint8), cv2.DIST_C, 3) <= dilate
+    return hole

@@ -1,0 +1,90 @@
+"""Writing a generator as an ONNX graph, and checking that graph in ONNX Runtime."""
+
+import logging
+import warnings
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnxruntime
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from inpaintlab.contracts import composite, hide
+from inpaintlab.errors import InpaintlabError
+from inpaintlab.files.atomic import replacing
+from inpaintlab.files.records import FORMAT_VERSION
+from inpaintlab.masks import FreeForm
+
+TOLERANCE = 1.0  # grey levels
+METADATA = {
+    "format_version": str(FORMAT_VERSION),
+    "image": "float32 RGB in [0, 1], (batch, 3, height, width); pixels in the hole are ignored",
+    "mask": "float32, (batch, 1, height, width); 1 is the hole and 0 is known, split at 0.5",
+    "output": "float32 RGB in [0, 1]; known pixels are the image's own",
+}
+
+
+class Complete(nn.Module):
+    """Masking, the generator and compositing."""
+
+    def __init__(self, generator: nn.Module) -> None:
+        super().__init__()
+        self.generator = generator
+
+    def forward(self, image: Tensor, mask: Tensor) -> Tensor:
+        mask = (mask > 0.5).float()
+        return composite(self.generator(hide(image, mask), mask)[-1].clamp(0, 1), image, mask)
+
+
+def _inputs(size: int, batch: int, seed: int) -> tuple[Tensor, Tensor]:
+    """Smooth pictures. The first hole covers whole attention windows; the others are free-form."""
+    rng = np.random.default_rng(seed)
+    image = F.interpolate(torch.from_numpy(rng.random((batch, 3, 8, 8), np.float32)), size, mode="bilinear")
+    sampler = FreeForm(half_rectangles=(0, 5), full_rectangles=(0, 0), strokes=(0, 9), ratio=(0, 0.9))
+    mask = torch.from_numpy(np.stack([sampler(size, size, rng) for _ in range(batch)]))[:, None].float()
+    mask[0, :, : 3 * size // 4, : 3 * size // 4] = 1
+    return image, mask
+
+
+def export(generator: nn.Module, size: int, path: Path) -> float:
+    """Returns the largest difference from PyTorch, in grey levels. A graph that differs is not written."""
+    model = Complete(generator).eval()
+    batch = {0: torch.export.Dim("batch")}
+    for name in ("torch.onnx", "onnxscript", "onnx_ir"):
+        logging.getLogger(name).setLevel(logging.ERROR)
+    with warnings.catch_warnings(action="ignore"):
+        try:
+            program = torch.onnx.export(
+                model,
+                _inputs(size, batch=2, seed=0),
+                input_names=["image", "mask"],
+                output_names=["output"],
+                dynamic_shapes=(batch, batch),
+                verbose=False,
+            )
+        except torch.onnx.OnnxExporterError as error:
+            raise InpaintlabError(f"This generator cannot be exported: {error.__cause__ or error}") from error
+    assert program is not None
+    graph = program.model_proto
+    for node in graph.graph.node:  # They hold stack traces, with this machine's paths.
+        del node.metadata_props[:]
+    onnx.helper.set_model_props(graph, METADATA | {"image_size": str(size)})
+    content = graph.SerializeToString()
+
+    session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
+    differences = []
+    for image, mask in (_inputs(size, batch=1, seed=1), _inputs(size, batch=3, seed=2)):
+        with torch.no_grad():
+            expected = model(image, mask).numpy()
+        (actual,) = session.run(None, {"image": image.numpy(), "mask": mask.numpy()})
+        differences.append(255 * np.abs(actual - expected).max())
+    difference = float(np.max(differences))
+    if not difference <= TOLERANCE:
+        raise InpaintlabError(
+            f"ONNX Runtime differs from PyTorch by {difference:.2f} grey levels, so nothing was written"
+        )
+    with replacing(path) as partial:
+        partial.write_bytes(content)
+    return difference

@@ -1,0 +1,77 @@
+"""The page's charts, as SVG."""
+
+import io
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+from matplotlib import colormaps, rc_context
+from matplotlib.axes import Axes
+from matplotlib.colors import to_hex
+from matplotlib.figure import Figure
+
+from inpaintlab.files.tables import read_table
+from inpaintlab.reporting.gather import Row
+from inpaintlab.reporting.tables import title_of
+
+CURVE_POINTS = 200
+
+
+def colour(position: int) -> str:
+    return to_hex(colormaps["tab20"](2 * position % 20 + position // 10 % 2))
+
+
+def charts(rows: Sequence[Row]) -> Iterator[bytes]:
+    """Rows are told apart by `colour`; the page writes the legend, so no name passes through matplotlib."""
+    columns = [
+        column for column in rows[0].results[0].per_image[0] if column in rows[0].results[0].record["metrics"]
+    ]
+    metric = "psnr" if "psnr" in columns else next(iter(rows[0].results[0].record["metrics"]))
+    plots = (
+        ("Validation", "step", title_of("psnr")),
+        ("Training", "step", "generator loss"),
+        ("Quality against hole ratio", "hole ratio", title_of(metric)),
+        ("Quality against cost", "GMAC an image", title_of(metric)),
+    )
+    validation, training, by_ratio, by_cost = axes = [
+        Figure((4.4, 3.1), layout="constrained").add_subplot(title=title, xlabel=x, ylabel=y)
+        for title, x, y in plots
+    ]
+    for position, row in enumerate(rows):
+        for result in row.results:
+            log = result.folder / "metrics.csv"
+            steps = read_table(log) if log.exists() else []
+            _curve(validation, steps, "val/psnr", colour(position))
+            _curve(training, steps, "loss/generator", colour(position))
+            cost, quality = result.record["evaluated"].get("gmac"), result.record["metrics"].get(metric)
+            if cost and quality is not None:
+                by_cost.plot(cost, quality, "o", color=colour(position))
+        _by_hole_ratio(by_ratio, row, metric, colour(position))
+    by_cost.set_xlim(left=0)
+    for plot in axes:
+        if plot.lines:
+            plot.grid(alpha=0.25)
+            plot.spines[["top", "right"]].set_visible(False)
+            content = io.BytesIO()
+            with rc_context({"svg.hashsalt": "", "svg.fonttype": "none"}):
+                plot.figure.savefig(content, format="svg", metadata={"Date": None})  # type: ignore[union-attr]
+            yield content.getvalue()
+
+
+def _curve(plot: Axes, steps: list[dict[str, str]], column: str, shade: str) -> None:
+    points = np.array([(float(row["step"]), float(row[column])) for row in steps if row.get(column)])
+    if len(points):
+        means = np.array([part.mean(0) for part in np.array_split(points, min(len(points), CURVE_POINTS))])
+        plot.plot(*means.T, color=shade, linewidth=1.2)
+
+
+def _by_hole_ratio(plot: Axes, row: Row, metric: str, shade: str) -> None:
+    cases = [case for result in row.results for case in result.per_image if case.get(metric)]
+    points = np.array([(float(case["hole_ratio"]), float(case[metric])) for case in cases])
+    if len(points):
+        tenths = (points[:, 0] * 10).astype(int)
+        plot.plot(
+            *np.array([points[tenths == tenth].mean(0) for tenth in np.unique(tenths)]).T,
+            "o-",
+            color=shade,
+            markersize=3,
+        )

@@ -1,0 +1,112 @@
+"""Writing the report in all its formats."""
+
+import base64
+import io
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import jinja2
+from PIL import Image
+
+from inpaintlab.errors import InpaintlabError
+from inpaintlab.files.atomic import write_text
+from inpaintlab.files.images import read_photo
+from inpaintlab.files.pictures import GAP
+from inpaintlab.files.tables import csv_text
+from inpaintlab.reporting import formats, tables
+from inpaintlab.reporting.charts import charts, colour
+from inpaintlab.reporting.gather import Row, by_protocol, gather
+
+
+def write_report(
+    roots: Sequence[Path],
+    output: Path,
+    baseline: str | None = None,
+    papers: Sequence[str] = (),
+    question: str = "",
+) -> str:
+    """Writes report.md, .csv, .tex and .html, and returns the Markdown."""
+    results, problems = gather(roots)
+    protocols = by_protocol(results)
+    labels = [row.label for rows in protocols.values() for row in rows]
+    if baseline and baseline not in labels:
+        raise InpaintlabError(
+            f"No row is named {baseline!r}. The rows are: {'; '.join(dict.fromkeys(labels))}"
+        )
+
+    opening = [tables.problem_table(problems)] if problems else []
+    opening += [tables.protocol_table(protocols)] if len(protocols) > 1 else []
+    parts = [_part(key, rows, baseline) for key, rows in protocols.items()]
+    closing = list(tables.reported_tables(papers))
+    everything = [*opening, *(table for part in parts for table in part["tables"]), *closing]
+
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("inpaintlab.reporting", "."), autoescape=True
+    )
+    page = environment.get_template("page.html.jinja").render(
+        question=question, opening=opening, parts=parts, closing=closing
+    )
+    text = formats.markdown(everything)
+    write_text(output / "report.html", page)
+    write_text(output / "report.md", text)
+    write_text(output / "report.tex", formats.latex(everything))
+    write_text(output / "report.csv", csv_text(tables.numbers(protocols)))
+    return text
+
+
+def _part(protocol_id: str, rows: list[Row], baseline: str | None) -> dict[str, Any]:
+    protocol = rows[0].results[0].record["protocol"]
+    size = f" at {protocol['image_size']} px" if protocol["image_size"] else ""
+    title = f"Protocol {protocol['name']} on {'/'.join(Path(protocol['folder']).parts[-2:])}{size} ({protocol_id})"
+    reference = next((row for row in rows if row.label == baseline), rows[0])
+    return {
+        "tables": [
+            tables.summary_table(title, rows),
+            *([tables.comparison_table(rows, reference)] * (len(rows) > 1)),
+        ],
+        "legend": [(colour(position), row.label) for position, row in enumerate(rows)],
+        "charts": [_data_url("image/svg+xml", chart) for chart in charts(rows)],
+        "side_by_side": _side_by_side(rows),
+        "worst": [
+            (row.label, [(name, _picture(strip)) for name, strip in _strips(row, "worst")]) for row in rows
+        ],
+    }
+
+
+def _strips(row: Row, kind: str) -> list[tuple[str, Image.Image]]:
+    result = row.results[0]
+    paths = [
+        result.folder / "pictures" / f"{kind}-{number}.png"
+        for number in range(len(result.record["pictures"][kind]))
+    ]
+    return [
+        (case["image"], read_photo(path))
+        for case, path in zip(result.record["pictures"][kind], paths)
+        if path.exists()
+    ]
+
+
+def _side_by_side(rows: list[Row]) -> list[tuple[str, list[str]]]:
+    """One line each for the input, every row and the original; one column for each image."""
+
+    def panels(strips: list[tuple[str, Image.Image]], position: int) -> list[str]:
+        pitches = [(strip, (strip.width + GAP) // 3) for _, strip in strips]
+        return [
+            _picture(strip.crop((position * pitch, 0, (position + 1) * pitch - GAP, strip.height)))
+            for strip, pitch in pitches
+        ]
+
+    strips = [_strips(row, "first") for row in rows]
+    filled = [(row.label, panels(own, 1)) for row, own in zip(rows, strips)]
+    return [("masked", panels(strips[0], 0)), *filled, ("original", panels(strips[0], 2))]
+
+
+def _picture(image: Image.Image) -> str:
+    content = io.BytesIO()
+    image.save(content, "JPEG", quality=92, subsampling=0)
+    return _data_url("image/jpeg", content.getvalue())
+
+
+def _data_url(media_type: str, content: bytes) -> str:
+    return f"data:{media_type};base64,{base64.b64encode(content).decode()}"

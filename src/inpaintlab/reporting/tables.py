@@ -1,0 +1,195 @@
+"""The report's tables, as plain cells that each format only has to escape."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from importlib.resources import files
+from typing import Any
+
+import numpy as np
+import yaml
+from numpy.typing import NDArray
+
+from inpaintlab.errors import InpaintlabError
+from inpaintlab.files.run_folder import differences
+from inpaintlab.metrics.names import HIGHER_IS_BETTER, is_better
+from inpaintlab.reporting.gather import Problem, Result, Row
+from inpaintlab.reporting.statistics import compare
+
+PERCENT = ("p_ids", "u_ids")
+TITLES = {"hole_psnr": "hole PSNR", "hole_l1": "hole L1", "p_ids": "P-IDS %", "u_ids": "U-IDS %"}
+
+Section = tuple[str, str | None]  # A mask set, and one of its bands or None for all of it.
+
+
+@dataclass
+class Table:
+    title: str
+    note: str
+    header: list[str]
+    rows: list[list[str]] = field(default_factory=list)
+    best: set[tuple[int, int]] = field(default_factory=set)
+
+
+def title_of(metric: str) -> str:
+    return (
+        f"{TITLES.get(metric, metric.upper().replace('_', '-'))} {'↑' if metric in HIGHER_IS_BETTER else '↓'}"
+    )
+
+
+def _number(metric: str, value: float, sign: str = "") -> str:
+    decimals = 2 if "psnr" in metric or metric in ("fid", *PERCENT) or metric.startswith("fd_") else 4
+    return f"{value * (100 if metric in PERCENT else 1):{sign}.{decimals}f}"
+
+
+def sections(rows: Sequence[Row]) -> dict[str, Section]:
+    found: dict[str, Section] = {}
+    for row in rows:
+        for name, mask_set in row.results[0].record["mask_sets"].items():
+            found |= {f"{name} {band}": (name, band) for band in mask_set["bands"]} | {name: (name, None)}
+    return found
+
+
+def metrics_of(rows: Sequence[Row]) -> list[str]:
+    return list(
+        {metric: None for row in rows for result in row.results for metric in result.record["metrics"]}
+    )
+
+
+def group_of(result: Result, section: Section) -> dict[str, Any]:
+    mask_set = result.record["mask_sets"].get(section[0], {"bands": {}})
+    return {"n": 0, "metrics": {}} | (mask_set["bands"].get(section[1], {}) if section[1] else mask_set)
+
+
+def seed_values(row: Row, section: Section, metric: str) -> NDArray:
+    values = [group_of(result, section)["metrics"].get(metric) for result in row.results]
+    return np.array([value for value in values if value is not None])
+
+
+def summary_table(title: str, rows: Sequence[Row]) -> Table:
+    metrics = metrics_of(rows)
+    reasons = {name: why for row in rows for name, why in row.results[0].record["unavailable"].items()}
+    notes = ["Mean ± standard deviation over seeds; n is the number of images."]
+    notes += [f"{name} is not available: {why}." for name, why in reasons.items()]
+    notes += [
+        f"Flagged: {row.label} changes known pixels greatly."
+        for row in rows
+        if row.results[0].record["flagged"]
+    ]
+    table = Table(title, " ".join(notes), ["masks", "row", "seeds", "n", *map(title_of, metrics)])
+    for name, section in sections(rows).items():
+        first = len(table.rows)
+        table.rows += [
+            [name, row.label, str(len(row.results)), str(group_of(row.results[0], section)["n"])]
+            for row in rows
+        ]
+        for metric in metrics:
+            means = {}
+            for position, row in enumerate(rows, start=first):
+                values = seed_values(row, section, metric)
+                spread = f" ± {_number(metric, values.std(ddof=1))}" if len(values) > 1 else ""
+                table.rows[position].append(_number(metric, values.mean()) + spread if len(values) else "n/a")
+                if len(values):
+                    means[position] = values.mean()
+            if len(means) > 1:
+                winner = (max if metric in HIGHER_IS_BETTER else min)(
+                    means, key=lambda position: means[position]
+                )  # noqa: B023
+                table.best.add((winner, len(table.rows[winner]) - 1))
+    return table
+
+
+def _samples(row: Row, section: Section, metric: str) -> NDArray:
+    """(seeds, images), or (seeds, 1) for a metric of whole sets."""
+    if metric not in row.results[0].per_image[0]:
+        return seed_values(row, section, metric)[:, None]
+    low, high = map(float, section[1].split("-")) if section[1] else (-1.0, 1.0)
+    seeds = []
+    for result in row.results:
+        cases = (case for case in result.per_image if case["mask_set"] == section[0] and case.get(metric))
+        chosen = sorted(
+            (case["image"], float(case[metric])) for case in cases if low < float(case["hole_ratio"]) <= high
+        )
+        seeds.append([value for _, value in chosen])
+    return np.array([values for values in seeds if values])
+
+
+def comparison_table(rows: Sequence[Row], baseline: Row) -> Table:
+    metrics = metrics_of(rows)
+    note = (
+        "Row minus baseline, with the 95% interval from paired images and from seeds. With one seed a side, "
+        "the interval leaves out the luck of training. No correction is made for the number of comparisons."
+    )
+    table = Table(f"Compared with {baseline.label}", note, ["masks", "row", *map(title_of, metrics)])
+    for name, section in sections(rows).items():
+        reference = {metric: _samples(baseline, section, metric) for metric in metrics}
+        for row in rows:
+            if row is not baseline:
+                cells = [
+                    _verdict(metric, _samples(row, section, metric), reference[metric]) for metric in metrics
+                ]
+                table.rows.append([name, row.label, *cells])
+    return table
+
+
+def _verdict(metric: str, row: NDArray, baseline: NDArray) -> str:
+    if not row.size or row.shape[1:] != baseline.shape[1:] or not baseline.size:
+        return "n/a"
+    difference = compare(row, baseline)
+    if difference.margin is None:
+        return f"{_number(metric, difference.mean, '+')} untested"
+    word = (
+        "within noise"
+        if difference.is_noise
+        else "better"
+        if is_better(metric, difference.mean, 0)
+        else "worse"
+    )
+    return f"{_number(metric, difference.mean, '+')} ± {_number(metric, difference.margin)} {word}"
+
+
+def protocol_table(protocols: dict[str, list[Row]]) -> Table:
+    described = {key: rows[0].results[0].record["protocol"] for key, rows in protocols.items()}
+    first = next(iter(described.values()))
+    keys = sorted({key for protocol in described.values() for key in differences(first, protocol)})
+    note = "Results under different protocols are not comparable, so each has its own tables. These differ:"
+    return Table(
+        "Protocols", note, ["id", *keys], [[key, *(str(p[k]) for k in keys)] for key, p in described.items()]
+    )
+
+
+def problem_table(problems: Sequence[Problem]) -> Table:
+    rows = [[problem.folder.name, problem.state] for problem in problems]
+    return Table("Failed or missing runs", "These are in no table.", ["run", "state"], rows)
+
+
+def reported_tables(names: Sequence[str]) -> Iterator[Table]:
+    known = yaml.safe_load((files(__package__) / "reported.yaml").read_bytes())
+    for name in names:
+        if name not in known:
+            raise InpaintlabError(f"There is no paper's table named {name}. Choose from {', '.join(known)}.")
+        table = known[name]
+        note = "As reported by the paper: not reproduced here, and not under any protocol above."
+        rows = [[masks, f"{row} (reported)", *map(str, values)] for masks, row, *values in table["rows"]]
+        yield Table(table["title"], note, ["masks", "row", *table["metrics"]], rows)
+
+
+def numbers(protocols: dict[str, list[Row]]) -> Iterator[list[Any]]:
+    """Unrounded, one value a line."""
+    yield ["protocol_id", "masks", "row", "metric", "mean", "deviation", "seeds", "n"]
+    for key, rows in protocols.items():
+        for name, section in sections(rows).items():
+            for row in rows:
+                for metric in metrics_of(rows):
+                    values = seed_values(row, section, metric)
+                    mean = float(values.mean()) if len(values) else None
+                    deviation = float(values.std(ddof=1)) if len(values) > 1 else None
+                    yield [
+                        key,
+                        name,
+                        row.label,
+                        metric,
+                        mean,
+                        deviation,
+                        len(values),
+                        group_of(row.results[0], section)["n"],
+                    ]
