@@ -31,14 +31,17 @@ class Discriminator(nn.Module):
 
 
 class Comparison(NamedTuple):
-    """What a loss term sees. `output` is the final stage, raw or composited as the recipe says."""
+    """What a loss term sees. The stages are raw or composited, as the recipe says."""
 
     stages: tuple[Tensor, ...]
-    output: Tensor
     target: Tensor
     mask: Tensor
     output_features: Mapping[str, Tensor]
     target_features: Mapping[str, Tensor]
+
+    @property
+    def output(self) -> Tensor:
+        return self.stages[-1]
 
 
 class LossTerm(nn.Module):

@@ -3,6 +3,7 @@
 import argparse
 import multiprocessing
 from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
 
 from inpaintlab.commands.jobs import Job
 from inpaintlab.commands.ranks import prepare_children
@@ -29,7 +30,9 @@ def main(arguments: argparse.Namespace) -> int:
     if unfinished := [job for job in cells if not job.is_finished()]:
         require_logins(unfinished)
         _check(unfinished, frozenset(str(job.folder) for job in plan.first))
-    names = [job.folder.name for job in plan.baselines + cells]  # The report compares with the first.
+    names = [
+        job.folder.name for job in plan.baselines + cells + plan.rescored
+    ]  # The report compares with the first.
     write_json(plan.folder / CELLS, {"format_version": FORMAT_VERSION, "cells": names})
 
     baselines = [job for job in plan.baselines if not RunFolder(job.folder).results.exists()]
@@ -38,7 +41,8 @@ def main(arguments: argparse.Namespace) -> int:
     failed |= run_jobs(
         [job for job in plan.fine_tuned if job.settings["init_from"] in ready], [], multirun=True
     )
-    failed |= run_jobs(baselines, [], multirun=True)
+    rescored = [job for job in plan.rescored if job.settings["checkpoint"] in ready and _is_outdated(job)]
+    failed |= run_jobs(baselines + rescored, [], multirun=True)
 
     from inpaintlab.reporting.report import write_report
 
@@ -46,6 +50,11 @@ def main(arguments: argparse.Namespace) -> int:
     print(write_report([plan.folder], output, None, plan.study.paper, plan.study.question))
     print(f"Report: {output / 'report.html'}")
     return failed
+
+
+def _is_outdated(job: Job) -> bool:
+    scores, weights = RunFolder(job.folder).results, RunFolder(Path(job.settings["checkpoint"])).weights
+    return not scores.exists() or scores.stat().st_mtime < weights.stat().st_mtime
 
 
 def _problems(jobs: list[Job], awaited: frozenset[str]) -> dict[str, str]:

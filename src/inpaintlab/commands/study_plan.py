@@ -15,12 +15,13 @@ from inpaintlab.commands.settings import Strict
 from inpaintlab.errors import InpaintlabError
 from inpaintlab.files.records import digest
 
-SHARED_WITH_BASELINES = ("dataset", "protocol", "image_size")
+TEST_KEYS = ("dataset", "protocol", "image_size")
 
 
 class Grid(Strict):
     sweep: list[str]
     then: list[str] | None = None  # Each cell is then fine-tuned under these further overrides.
+    also_score: list[str] | None = None  # Each cell is also evaluated under this other protocol.
 
 
 class Study(Strict):
@@ -37,6 +38,7 @@ class Plan:
     first: list[Job]
     fine_tuned: list[Job]
     baselines: list[Job]
+    rescored: list[Job]
 
     @property
     def folder(self) -> Path:
@@ -73,23 +75,26 @@ def plan_study(source: Path, overrides: Sequence[str], config_dir: Path | None) 
             raise InpaintlabError("\n  ".join([f"{len(problems)} cells cannot run:", *problems]))
         return jobs
 
-    first, fine_tuned = [], []
+    def following(job: Job, changes: list[str], *more: str) -> list[Job]:
+        # The user's overrides still come last, each with the value that this cell has for it.
+        chosen = [item for item in job.overrides if key_of(item) in map(key_of, overrides)]
+        return cells(job.overrides, changes, chosen, more)
+
+    first, fine_tuned, rescored = [], [], []
     for grid in study.grids:
         for job in cells(base, grid.sweep, overrides):
             first.append(job)
             if grid.then:
-                # The cell's own choice stands for each override that the user sweeps.
-                chosen = [item for item in job.overrides if key_of(item) in map(key_of, overrides)]
-                fine_tuned += cells(job.overrides, grid.then, chosen, [f"init_from={quote(job.folder)}"])
+                fine_tuned += following(job, grid.then, f"init_from={quote(job.folder)}")
+            for other in following(job, grid.also_score) if grid.also_score else ():
+                if _test_id(other) != _test_id(job):
+                    rescored.append(_evaluation(f"checkpoint={quote(job.folder)}", job.folder.name, other))
     if not first:
         raise InpaintlabError(f"{path} has no grids")
     first, fine_tuned = _distinct(first), _distinct(fine_tuned)
-    baselines = [
-        _baseline(baseline, job)
-        for job in _one_for_each_test(first + fine_tuned)
-        for baseline in study.baselines
-    ]
-    return Plan(study, first, fine_tuned, baselines)
+    tests = {_test_id(job): job for job in first + fine_tuned}.values()
+    baselines = [_evaluation(f"baseline={name}", name, job) for job in tests for name in study.baselines]
+    return Plan(study, first, fine_tuned, baselines, rescored)
 
 
 def _distinct(jobs: list[Job]) -> list[Job]:
@@ -103,21 +108,14 @@ def _distinct(jobs: list[Job]) -> list[Job]:
 
 
 def _test_id(job: Job) -> str:
-    return digest([job.settings[key] for key in (*SHARED_WITH_BASELINES, "test_images")])[:8]
+    return digest([job.settings[key] for key in (*TEST_KEYS, "test_images")])[:8]
 
 
-def _one_for_each_test(jobs: list[Job]) -> list[Job]:
-    return list({_test_id(job): job for job in jobs}.values())
-
-
-def _baseline(name: str, job: Job) -> Job:
-    launching = [item for item in job.overrides if key_of(item).startswith(("hydra", "cluster"))]
-    (template,), _ = plan("evaluate", [f"baseline={name}", "dataset=demo", *launching], False, job.config_dir)
-    shared = {key: job.settings[key] for key in (*SHARED_WITH_BASELINES, "pretrained", "accelerator")}
-    output = job.folder.with_name(f"{name}-{_test_id(job)}")
-    return replace(
-        template,
-        settings=template.settings
-        | shared
-        | {"max_images": job.settings["test_images"], "output": str(output)},
-    )
+def _evaluation(source: str, name: str, test: Job) -> Job:
+    """Scores `source` as the training job `test` scores itself."""
+    launching = [item for item in test.overrides if key_of(item).startswith(("hydra", "cluster"))]
+    (template,), _ = plan("evaluate", [source, "dataset=demo", *launching], False, test.config_dir)
+    shared = {key: test.settings[key] for key in (*TEST_KEYS, "pretrained", "accelerator", "allow_class")}
+    output = test.folder.with_name(f"{name}-{_test_id(test)}")
+    own = {"max_images": test.settings["test_images"], "output": str(output)}
+    return replace(template, settings=template.settings | shared | own)

@@ -18,14 +18,12 @@ class Objective(nn.Module):
         layers = {layer for term in self.terms.values() for layer in getattr(term, "layers", ())}
         self.features = LayerFeatures(vgg, layers, pretrained) if layers else None
 
-    def forward(
-        self, stages: tuple[Tensor, ...], output: Tensor, target: Tensor, mask: Tensor
-    ) -> dict[str, Tensor]:
+    def forward(self, stages: tuple[Tensor, ...], target: Tensor, mask: Tensor) -> dict[str, Tensor]:
         """Each term, unweighted."""
         output_features, target_features = {}, {}
         if self.features is not None:
-            output_features = self.features(output)
+            output_features = self.features(stages[-1])
             with torch.no_grad():
                 target_features = self.features(target)
-        pair = Comparison(stages, output, target, mask, output_features, target_features)
+        pair = Comparison(stages, target, mask, output_features, target_features)
         return {name: term(pair) for name, term in self.terms.items()}

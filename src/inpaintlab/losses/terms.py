@@ -12,7 +12,7 @@ from inpaintlab.layers.precision import full_precision
 
 
 class L1(LossTerm):
-    """With `all_stages`, each earlier stage's raw output adds its own term."""
+    """With `all_stages`, each earlier stage adds its own term."""
 
     def __init__(self, all_stages: bool = False) -> None:
         super().__init__()

@@ -109,8 +109,10 @@ class InpaintingGAN(LightningModule):
         masked, adversary = hide(image, mask), self.adversary
         with autocast(self.device, self.options.precision):
             stages = self.call["generate"](masked, mask)
-            output = composite(stages[-1], image, mask) if self.options.composited else stages[-1]
-            losses = self.call["compare"](stages, output, image, mask)
+            if self.options.composited:
+                stages = tuple(composite(stage, image, mask) for stage in stages)
+            output = stages[-1]
+            losses = self.call["compare"](stages, image, mask)
             total = sum(weight * losses[name] for name, weight in self.objective.weights.items())
             if adversary:
                 with self.updaters["discriminator"].frozen():

@@ -1,0 +1,38 @@
+PYTHON ?= python3
+BIN := .venv/bin
+DEMO := runs/demo
+
+.PHONY: install demo test test-slow lint gpu-check
+
+install: .venv/.installed
+
+.venv/.installed: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --upgrade pip
+	$(BIN)/pip install --editable ".[dev]"
+	touch $@
+
+demo: install
+	$(BIN)/inpaintlab study experiments/demo run_dir=$(DEMO)
+	@echo "Pictures: $(DEMO)/*/samples. Open $(DEMO)/report/report.html"
+
+test: install
+	$(BIN)/pytest -q -n 2 --dist worksteal
+
+# Compilation, 30 random kills, two network namespaces and a real SLURM. Needs root: see docs/architecture.md.
+test-slow: install
+	$(BIN)/pytest -q -m slow
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy src
+	$(BIN)/lint-imports
+
+# The models run one after the other, because timings need the GPU to themselves.
+GPU_BENCHMARK := $(BIN)/inpaintlab benchmark accelerator=cuda compile=true repeats=5 parts=[step] recipe=basic
+gpu-check: install
+	$(BIN)/python -c "import torch; assert torch.cuda.is_available(), 'No GPU'"
+	$(BIN)/pytest -q -n 4 -m cuda
+	$(GPU_BENCHMARK) model=ndmal batch_size=1 output=runs/gpu-check/ndmal.json
+	$(GPU_BENCHMARK) model=mswtn batch_size=16 output=runs/gpu-check/mswtn.json

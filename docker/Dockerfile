@@ -1,0 +1,23 @@
+# Build from the repository's root: docker build -f docker/Dockerfile -t inpaintlab .
+# torch's Linux wheels bring CUDA's libraries; the NVIDIA container toolkit brings the driver.
+FROM python:3.12-slim-bookworm
+
+ENV NVIDIA_VISIBLE_DEVICES=all NVIDIA_DRIVER_CAPABILITIES=compute,utility
+
+# torch.compile needs a compiler. Debian drops old versions, so a pinned one would stop building.
+# hadolint ignore=DL3008
+RUN apt-get update \
+    && apt-get install --yes --no-install-recommends g++ \
+    && rm -rf /var/lib/apt/lists/*
+
+COPY pyproject.toml README.md /opt/inpaintlab/
+COPY conf /opt/inpaintlab/conf
+COPY src /opt/inpaintlab/src
+COPY experiments /opt/inpaintlab/experiments
+RUN pip install --no-cache-dir /opt/inpaintlab \
+    && useradd --create-home --uid 1000 trainer
+
+USER 1000
+WORKDIR /home/trainer
+ENTRYPOINT ["inpaintlab"]
+CMD ["--help"]

@@ -1,0 +1,54 @@
+import os
+
+# One thread each for parallel test processes; set before torch is imported.
+os.environ["OMP_NUM_THREADS"] = "1"
+os.environ["WANDB_ERROR_REPORTING"] = "false"
+
+import pytest
+from hypothesis import HealthCheck, settings
+from support import TINY, cli, write_photos
+
+settings.register_profile(
+    "quick",
+    max_examples=30,
+    deadline=None,
+    derandomize=True,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_folders(tmp_path_factory):
+    os.environ["INPAINTLAB_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+    for name in ("WANDB_CONFIG_DIR", "WANDB_CACHE_DIR", "WANDB_DATA_DIR"):
+        os.environ[name] = str(tmp_path_factory.mktemp("wandb"))
+
+
+@pytest.fixture(autouse=True)
+def in_a_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def photos(tmp_path_factory):
+    root = tmp_path_factory.mktemp("photos")
+    write_photos(root / "train", [f"t{index}.png" for index in range(11)], size=(48, 40))
+    write_photos(root / "val", [f"v{index}.png" for index in range(7)], size=(48, 40), seed=1)
+    return root
+
+
+@pytest.fixture(scope="session")
+def tiny(photos):
+    """The start of a quick training command."""
+    return ["train", *TINY, "dataset=folder", f"dataset.root={photos}"]
+
+
+@pytest.fixture(scope="session")
+def trained(tiny, tmp_path_factory):
+    """A finished run of each model. Tests must not change them."""
+    runs = {model: tmp_path_factory.mktemp(model) / "run" for model in ("mswtn", "ndmal")}
+    for model, folder in runs.items():
+        cli(*tiny, f"model={model}", "steps=6", f"run_dir={folder}").succeeded()
+    return runs

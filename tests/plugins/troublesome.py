@@ -1,0 +1,30 @@
+"""Generators that go wrong on purpose."""
+
+import os
+import signal
+import time
+
+import torch
+from torch import nn
+
+
+class Troublesome(nn.Module):
+    def __init__(self, trouble="none"):
+        super().__init__()
+        self.conv, self.trouble, self.calls = nn.Conv2d(4, 3, 3, padding=1), trouble, 0
+
+    def forward(self, masked, mask):
+        output = self.conv(torch.cat([masked, mask], 1))
+        if self.training:
+            self.calls += 1
+            if self.trouble == "nan" and self.calls >= 4:
+                output = output * torch.nan
+            if self.trouble == "memory" and len(masked) > 2:
+                raise torch.OutOfMemoryError
+            if self.trouble == "crash":
+                os.kill(os.getpid(), signal.SIGKILL)
+            if self.trouble == "slow":
+                time.sleep(0.5)
+            if self.trouble == "noise":
+                output = output + torch.randn_like(output)
+        return (output,)

@@ -1,0 +1,154 @@
+"""Running the real command in real processes, and making files for it."""
+
+import csv
+import json
+import multiprocessing
+import os
+import signal
+import sys
+import tempfile
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+ROOT = Path(__file__).parents[1]
+PLUGINS = Path(__file__).parent / "plugins"
+TINY = ["size=tiny", "recipe=basic", "image_size=32", "batch_size=2", "steps=4", "accelerator=cpu"]
+
+# Commands are forked from a server that has done the slow imports once.
+PROCESSES = multiprocessing.get_context("forkserver")
+PROCESSES.set_forkserver_preload(["inpaintlab.commands.train_run", "inpaintlab.reporting.report"])
+
+
+def _main(arguments, log, folder, environment, setup):
+    from inpaintlab.cli import main
+
+    os.setsid()
+    os.chdir(folder)
+    os.environ.clear()
+    os.environ.update(environment)
+    sys.path.append(str(PLUGINS))
+    descriptor = os.open(log, os.O_WRONLY | os.O_APPEND)
+    os.dup2(descriptor, 1)
+    os.dup2(descriptor, 2)
+    if setup:
+        setup()
+    sys.exit(main(arguments))
+
+
+@dataclass
+class Outcome:
+    code: int
+    output: str
+
+    def succeeded(self):
+        assert self.code == 0, self.output
+        return self
+
+    def refused(self, *words):
+        assert self.code not in (0, None), self.output
+        assert "Traceback" not in self.output, self.output
+        for word in words:
+            assert str(word) in self.output, self.output
+        return self
+
+
+class Command:
+    def __init__(self, *arguments, env=None, setup=None):
+        self.log = tempfile.NamedTemporaryFile()  # noqa: SIM115
+        environment = os.environ | {"PYTHONPATH": str(PLUGINS)} | (env or {})
+        self.process = PROCESSES.Process(
+            target=_main,
+            args=([str(word) for word in arguments], self.log.name, Path.cwd(), environment, setup),
+        )
+        self.process.start()
+
+    def wait_until(self, condition, seconds=180):
+        deadline = time.monotonic() + seconds
+        while not condition():
+            assert self.process.is_alive() and time.monotonic() < deadline, self.finish(0).output
+            time.sleep(0.01)
+
+    def signal(self, number, group=False):
+        (os.killpg if group else os.kill)(self.process.pid, number)
+
+    def finish(self, seconds=300):
+        self.process.join(seconds)
+        code = self.process.exitcode
+        if code is None:
+            self.signal(signal.SIGKILL, group=True)
+        with self.log:
+            return Outcome(code, self.log.read().decode(errors="replace"))
+
+
+def cli(*arguments, **options):
+    return Command(*arguments, **options).finish()
+
+
+def choices(group):
+    return sorted(path.stem for path in (ROOT / "conf" / group).glob("*.yaml"))
+
+
+def picture(size=(48, 40), seed=0):
+    """Smooth colour with a little noise."""
+    rng = np.random.default_rng(seed)
+    smooth = Image.fromarray(rng.integers(10, 246, (4, 4, 3), np.uint8)).resize(
+        size, Image.Resampling.BILINEAR
+    )
+    return Image.fromarray((np.asarray(smooth) + rng.integers(-8, 9, (*size[::-1], 3))).astype(np.uint8))
+
+
+def save(image, path, **options):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    (Image.fromarray(image) if isinstance(image, np.ndarray) else image).save(path, **options)
+    return path
+
+
+def write_photos(folder, names, size=(16, 16), seed=0):
+    for index, name in enumerate(names):
+        save(picture(size, [seed, index]), folder / name)
+    return folder
+
+
+def box_mask(size=(48, 40), box=(10, 8, 30, 20)):
+    mask = Image.new("L", size)
+    mask.paste(255, box)
+    return mask
+
+
+def pixels(path):
+    with Image.open(path) as image:
+        return np.array(image)
+
+
+def read_json(path):
+    return json.loads(Path(path).read_text())
+
+
+def read_csv(path):
+    with Path(path).open(newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def logged_step(run):
+    path = Path(run, "metrics.csv")
+    return max(0, path.read_text().count("\n") - 2) if path.exists() else 0
+
+
+def assert_same_run(first, second):
+    """Weights, optimisers, average, log and results, bit for bit."""
+    import torch
+
+    one, other = (
+        torch.load(Path(run, "checkpoints/last.ckpt"), weights_only=True) for run in (first, second)
+    )
+    torch.testing.assert_close(one["state_dict"], other["state_dict"], rtol=0, atol=0)
+    for name, updater in one["updaters"].items():
+        torch.testing.assert_close(
+            updater["optimizer"]["state"], other["updaters"][name]["optimizer"]["state"], rtol=0, atol=0
+        )
+    for name in ("weights.safetensors", "metrics.csv", "per_image.csv"):
+        assert Path(first, name).read_bytes() == Path(second, name).read_bytes(), name

@@ -1,0 +1,168 @@
+"""What must hold for every model and ablation in conf/."""
+
+import pytest
+import torch
+import yaml
+from support import ROOT, choices
+
+import inpaintlab
+from inpaintlab.commands import assemble
+from inpaintlab.commands.jobs import plan
+from inpaintlab.commands.settings import Train, validate
+from inpaintlab.contracts import Batch
+
+
+def variants():
+    for model in choices("model"):
+        keys = yaml.safe_load((ROOT / f"conf/model/{model}.yaml").read_text())["model"]
+        for ablation in choices("ablation"):
+            patch = yaml.safe_load((ROOT / f"conf/ablation/{ablation}.yaml").read_text()) or {"model": {}}
+            if "model" in patch and set(patch["model"]) <= set(keys):
+                yield model, ablation
+
+
+@pytest.fixture(params=list(variants()), ids="-".join)
+def generator(request):
+    torch.manual_seed(0)
+    return inpaintlab.build_generator(request.param[0], "size=tiny", f"ablation={request.param[1]}")
+
+
+def inputs(count=3, size=64):
+    torch.manual_seed(1)
+    mask = torch.zeros(count, 1, size, size)
+    for index in range(count):
+        mask[index, :, 3 * index : size - 9, 5 : size - 7 * index] = 1
+    return torch.rand(count, 3, size, size), mask
+
+
+def test_all_seven_architecture_ablations_are_walked():
+    assert len({ablation for _, ablation in variants()} - {"none"}) == 7
+
+
+@pytest.mark.parametrize("bf16", [False, True])
+def test_every_parameter_gets_a_finite_gradient(generator, bf16):
+    image, mask = inputs()
+    with torch.autocast("cpu", torch.bfloat16, enabled=bf16):
+        final = generator(image * (1 - mask), mask)[-1]
+    (final - image).square().mean().backward()
+    for name, parameter in generator.named_parameters():
+        assert parameter.grad is not None and parameter.grad.isfinite().all(), name
+        assert parameter.grad.any() or parameter.ndim == 1, name
+
+
+def test_hidden_pixels_never_affect_the_output(generator):
+    image, mask = inputs()
+    poisoned = image.masked_fill(mask > 0, torch.nan)
+    torch.testing.assert_close(generator(poisoned, mask), generator(image * (1 - mask), mask), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("hole", [0.0, 1.0])
+def test_empty_and_full_masks_give_finite_output_and_gradients(generator, hole):
+    image, mask = inputs()
+    stages = generator(image * (1 - hole), torch.full_like(mask, hole))
+    assert [stage.shape for stage in stages] == [image.shape] * 2
+    sum(stages).mean().backward()
+    assert all(tensor.isfinite().all() for tensor in (*stages, *(p.grad for p in generator.parameters())))
+
+
+def test_output_does_not_depend_on_batch_mates(generator):
+    image, mask = inputs()
+    together = generator.eval()(image, mask)[-1]
+    alone = torch.cat([generator(image[[index]], mask[[index]])[-1] for index in range(3)])
+    torch.testing.assert_close(together, alone, atol=1e-4, rtol=0)
+
+
+def build_module(*overrides):
+    (job,), _ = plan(
+        "train", ["size=tiny", "image_size=32", "batch_size=4", "vgg=vgg16", *overrides], False, None
+    )
+    settings = validate(Train, job.settings)
+    module = assemble.module(settings, assemble.generator(settings), torch.device("cpu"))
+    module.configure_optimizers()
+    return module
+
+
+@pytest.mark.parametrize("model", choices("model"))
+@pytest.mark.parametrize("recipe", choices("recipe"))
+def test_each_model_takes_a_step_of_each_recipe_with_one_generator_pass(model, recipe):
+    module, passes = build_module(f"model={model}", f"recipe={recipe}"), []
+    networks = [network for network in (module.generator, module.discriminator) if network]
+    before = [[p.clone() for p in network.parameters()] for network in networks]
+    module.generator.register_forward_hook(lambda *_: passes.append(1))
+    losses = module.training_step(Batch(*inputs(4, 32), torch.arange(4)))
+    assert all(loss.isfinite() for loss in losses.values()) and module.step == len(passes) == 1
+    assert ("discriminator" in losses) == (recipe != "reconstruction") and ("r1" in losses) == (
+        recipe == "mswtn"
+    )
+    for network, old in zip(networks, before):
+        assert all(not torch.equal(p, q) for p, q in zip(network.parameters(), old) if p.ndim > 1)
+
+
+@pytest.mark.parametrize("model", choices("model"))
+def test_networks_and_losses_trace_without_a_graph_break(model):
+    module, (image, mask) = build_module(f"model={model}"), inputs(2, 32)
+
+    def trace(network, *arguments):
+        traced = torch.compile(network, fullgraph=True, dynamic=False, backend="eager")(*arguments)
+        torch.testing.assert_close(traced, network(*arguments), atol=1e-4, rtol=1e-4)
+        return traced
+
+    stages = [stage.detach().requires_grad_() for stage in trace(module.generator, image, mask)]
+    trace(module.discriminator, stages[-1], image, mask)
+    trace(module.objective, tuple(stages), image, mask)
+
+
+def gradients(*overrides):
+    module = build_module("optimizer.lr=0", *overrides)
+    found = []
+    for updater in module.updaters.values():
+        updater.optimizer.register_step_pre_hook(
+            lambda o, *_: found.extend(p.grad for p in o.param_groups[0]["params"])
+        )
+    module.training_step(Batch(*inputs(4, 32), torch.arange(4)))
+    return found
+
+
+@pytest.mark.parametrize("model", choices("model"))
+@pytest.mark.parametrize(
+    "option",
+    [
+        "micro_batch_size=3",
+        "activation_checkpointing=true",
+        pytest.param("compile=true", marks=pytest.mark.slow),
+    ],
+)
+def test_ways_of_saving_memory_or_time_give_the_same_gradients(model, option):
+    common = f"model={model}", "recipe=basic", "adversarial.r1_gamma=1"
+    torch.testing.assert_close(gradients(*common, option), gradients(*common), atol=1e-4, rtol=1e-4)
+
+
+def test_clipping_bounds_the_gradient_norm():
+    norm = torch.stack([g.norm() for g in gradients("recipe=reconstruction", "clip_norm=0.001")]).norm()
+    assert norm == pytest.approx(0.001, rel=1e-3)
+
+
+def test_lazy_r1_is_scaled_by_half_gamma_times_its_interval():
+    plain, lazy, same = (
+        torch.cat(
+            [
+                g.flatten()
+                for g in gradients(
+                    "recipe=basic", f"adversarial.r1_gamma={gamma}", f"adversarial.r1_every={every}"
+                )
+            ]
+        )
+        for gamma, every in ((0, 1), (2, 16), (32, 1))
+    )
+    torch.testing.assert_close(lazy, same)
+    assert not torch.allclose(lazy, plain)
+
+
+def test_average_follows_its_half_life_after_a_ramp():
+    module = build_module("recipe=reconstruction", "ema_half_life=8")
+    average, live = next(module.average.parameters()), next(module.generator.parameters())
+    for step, kept in ((1, 0.5**20), (1000, 0.5**0.5)):
+        average.fill_(1)
+        live.data.fill_(0)
+        module.average.update(module.generator, 4, step)
+        assert average.mean().item() == pytest.approx(kept, abs=1e-6)

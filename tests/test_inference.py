@@ -1,0 +1,275 @@
+"""`inpaintlab.load`, `predict` and `export`."""
+
+import json
+import shutil
+from pathlib import Path
+
+import cv2
+import numpy as np
+import onnxruntime
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from PIL import Image, ImageCms, ImageOps
+from safetensors import safe_open
+from safetensors.torch import load_file, save_file
+from support import box_mask, cli, picture, pixels, save, write_photos
+
+import inpaintlab
+from inpaintlab import InpaintlabError
+from inpaintlab.inference import onnx_export
+from inpaintlab.inference.crops import plan_crops
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*polarity")
+SIDES = st.one_of(st.integers(1, 4), st.integers(1, 150))
+
+
+@pytest.fixture(scope="module")
+def inpainters(trained):
+    return {model: inpaintlab.load(run) for model, run in trained.items()}
+
+
+@st.composite
+def holes(draw):
+    height, width = draw(SIDES), draw(SIDES)
+    rng = np.random.default_rng(draw(st.integers(0, 999)))
+    hole = rng.random((height, width)) < draw(st.sampled_from([0, 0, 0, 0.002, 0.3, 1]))
+    for _ in range(draw(st.integers(0, 3))):
+        top, left = rng.integers(height), rng.integers(width)
+        hole[top : top + draw(SIDES), left : left + draw(SIDES)] = True
+    return hole
+
+
+FORMS = {
+    "L": (1, np.uint8),
+    "LA": (2, np.uint8),
+    "RGB": (3, np.uint8),
+    "RGBA": (4, np.uint8),
+    "CMYK": (4, np.uint8),
+    "I;16": (1, np.uint16),
+    "array": (3, np.uint16),
+    "tensor": (3, np.float32),
+}
+
+
+@pytest.mark.parametrize("model", ["mswtn", "ndmal"])
+@settings(max_examples=80)
+@given(hole=holes(), form=st.sampled_from(list(FORMS)))
+def test_both_promises(inpainters, model, hole, form):
+    channels, dtype = FORMS[form]
+    rng = np.random.default_rng(0)
+    first, other = (
+        rng.random((2, *hole.shape, channels)) * (1 if form == "tensor" else np.iinfo(dtype).max)
+    ).astype(dtype)
+    filled = hole[..., None] & (np.arange(channels) < channels - form.endswith("A"))
+    second = np.where(filled, np.float32("nan") if form == "tensor" else other, first)
+
+    def fill(array):
+        if form == "array":
+            return inpainters[model](array, hole)
+        if form == "tensor":
+            return (
+                inpainters[model](torch.from_numpy(array).permute(2, 0, 1), torch.from_numpy(hole))
+                .permute(1, 2, 0)
+                .numpy()
+            )
+        result = inpainters[model](
+            Image.frombytes(form, hole.shape[::-1], array.tobytes()), Image.fromarray(hole)
+        )
+        assert result.mode == form
+        return np.atleast_3d(result)
+
+    before, output = first.copy(), fill(first)
+    assert output.dtype == dtype and np.array_equal(first, before)
+    assert np.array_equal(output[~filled], first[~filled]) and np.array_equal(output, fill(second))
+
+
+@settings(max_examples=300)
+@given(hole=holes(), size=st.sampled_from([16, 32, 48]))
+def test_each_hole_pixel_is_filled_exactly_once(hole, size):
+    times = np.zeros(hole.shape, int)
+    for crop in plan_crops(hole, size):
+        times[crop.box] += crop.fills
+    assert np.array_equal(times, hole)
+
+
+def test_crops_follow_the_holes_not_the_photo():
+    hole = np.zeros((3000, 4000), bool)
+    hole[100:150, 100:150] = hole[160:170, 120:130] = hole[2000:2600, 3000:3500] = True
+    assert [crop.fills.shape for crop in plan_crops(hole, 256)] == [(1200, 1200), (256, 256)]
+    hole[:] = False
+    hole[1500:1506] = True
+    assert {crop.fills.shape for crop in plan_crops(hole, 256)} == {(256, 256)}
+
+
+def test_at_the_training_size_the_result_is_the_generators(inpainters):
+    image, mask = torch.rand(2, 3, 32, 32), torch.zeros(2, 1, 32, 32)
+    mask[0, :, 5:20], mask[1, :, :, 9:14] = 1, 1
+    raw = inpainters["ndmal"].generator(image * (1 - mask), mask)[-1].clamp(0, 1)
+    torch.testing.assert_close(inpainters["ndmal"](image, mask), raw * mask + image * (1 - mask))
+
+
+def test_arrays_that_would_be_misread_are_refused(inpainters):
+    hole = np.asarray(box_mask())
+    for image, cause in (
+        (np.asarray(picture(), float), r"\[0, 1\]"),
+        (np.zeros((3, 40, 48)), "channels"),
+        (np.zeros((9, 9)), "48×40"),
+    ):
+        with pytest.raises(InpaintlabError, match=cause):
+            inpainters["ndmal"](image, hole)
+
+
+def test_photos_stay_themselves(trained, inpainters):
+    exif = Image.Exif()
+    exif[0x0112], exif[0x8298] = 6, "rights"
+    profile = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
+    deep = np.random.default_rng(0).integers(0, 65536, (40, 48), np.uint16)
+    alpha = picture().convert("RGBA")
+    alpha.putalpha(picture(seed=1).convert("L"))
+    save(picture((40, 48)), Path("in/turned.jpg"), exif=exif, icc_profile=profile)
+    for name, image in {
+        "deep.png": deep,
+        "alpha.png": alpha,
+        "ink.jpg": picture().convert("CMYK"),
+        "sub/p.png": picture().quantize(),
+    }.items():
+        save(image, Path("in", name))
+    cli("predict", trained["ndmal"], "in", save(box_mask(), Path("mask.png")), "-o", "out").succeeded()
+
+    known = np.asarray(box_mask()) == 0
+    with Image.open("out/turned.png") as turned, Image.open("in/turned.jpg") as original:
+        assert turned.info["icc_profile"] == profile and dict(turned.getexif()) == {0x8298: "rights"}
+        assert np.array_equal(np.asarray(turned)[known], np.asarray(ImageOps.exif_transpose(original))[known])
+        assert np.array_equal(turned, inpainters["ndmal"](original, box_mask()))
+    assert np.array_equal(pixels("out/deep.png")[known], deep[known])
+    assert np.array_equal(pixels("out/alpha.png")[..., 3], np.asarray(alpha)[..., 3])
+    assert np.array_equal(pixels("out/ink.tif")[known], pixels("in/ink.jpg")[known])
+    assert np.array_equal(
+        pixels("out/sub/p.png")[known], np.asarray(picture().quantize().convert("RGB"))[known]
+    )
+
+
+def test_a_bad_file_is_named_and_the_rest_finish(trained):
+    write_photos(
+        Path("in"), ["a.jpg", "a.png", "lama.png", "lone.png", "odd.png", "full.png", "empty.png"], (48, 40)
+    )
+    Path("in/broken.png").write_text("")
+    cv2.imwrite("in/colour16.png", np.full((40, 48, 3), 300, np.uint16))
+    for name in ("a", "lama_mask000", "broken", "colour16"):
+        save(box_mask(), Path(f"masks/{name}.png"))
+    for name, mask in {
+        "odd": box_mask((30, 20)),
+        "full": box_mask(box=(1, 0, 48, 40)),
+        "empty": Image.new("L", (48, 40)),
+    }.items():
+        save(mask, Path(f"masks/{name}.png"))
+    causes = (
+        "broken.png",
+        "lone.png has no mask",
+        "odd.png is 30×20, but in/odd.png is 48×40",
+        "16-bit colour",
+        "polarity",
+    )
+    cli("predict", trained["mswtn"], "in", "masks", "-o", "out").refused(*causes)
+    assert sorted(path.name for path in Path("out").iterdir()) == [
+        "a.jpg.png",
+        "a.png.png",
+        "empty.png",
+        "full.png",
+        "lama.png",
+    ]
+    assert np.array_equal(pixels("out/empty.png"), pixels("in/empty.png"))
+
+
+def test_inputs_are_never_overwritten_and_none_is_an_error(trained):
+    write_photos(Path("in"), ["a.png"], (48, 40))
+    save(box_mask(), Path("masks/a.png"))
+    Path("none").mkdir()
+    for output in ("in", "masks", "in/../in"):
+        cli("predict", trained["ndmal"], "in", "masks", "-o", output).refused("would be overwritten")
+    cli("predict", trained["ndmal"], "none", "masks", "-o", "out").refused("no images")
+
+
+def test_black_holes_and_dilation(trained):
+    write_photos(Path("in"), ["a.png"], (48, 40))
+    save(ImageOps.invert(box_mask()), Path("in/a_mask000.png"))
+    cli("predict", trained["ndmal"], "in", "in", "-o", "out", "--hole", "black", "--dilate", "3").succeeded()
+    changed = (pixels("out/a.png") != pixels("in/a.png")).any(2)
+    assert np.array_equal(changed, np.asarray(box_mask(box=(7, 5, 33, 23))) > 0)
+
+
+class Payload:
+    def __reduce__(self):
+        return Path.touch, (Path("ran"),)
+
+
+def test_files_from_strangers(trained):
+    weights, checkpoint = trained["ndmal"] / "weights.safetensors", trained["ndmal"] / "checkpoints/last.ckpt"
+    with safe_open(weights, "pt") as file:
+        metadata = file.metadata()
+    foreign = json.dumps(
+        {"target": "builtins.open", "arguments": {"file": "ran", "mode": "w"}, "image_size": 32}
+    )
+    save_file(load_file(weights), "newer.safetensors", metadata | {"format_version": "2"})
+    save_file(load_file(weights), "foreign.safetensors", metadata | {"architecture": foreign})
+    save_file(load_file(weights), "plain.safetensors")
+    torch.save({"format_version": 1, "x": Payload()}, "pickle.ckpt")
+    for source in (weights, checkpoint):
+        Path(f"cut{source.suffix}").write_bytes(source.read_bytes()[:-100])
+    causes = {
+        "newer.safetensors": "format version 2",
+        "foreign.safetensors": "allow_class",
+        "plain.safetensors": "not written by",
+    }
+    causes |= {
+        "pickle.ckpt": "plain tensors",
+        "cut.ckpt": "truncated",
+        "cut.safetensors": "truncated",
+        "typo": "does not exist",
+    }
+    for name, cause in causes.items():
+        with pytest.raises(InpaintlabError, match=cause):
+            inpaintlab.load(name)
+    assert not Path("ran").exists()
+    torch.testing.assert_close(
+        *(inpaintlab.load(path).generator.state_dict() for path in (weights, checkpoint))
+    )
+
+
+def test_load_takes_a_hub_repository(trained, monkeypatch, tmp_path):
+    repository = tmp_path / "hub/models--someone--model"
+    (repository / "snapshots" / ("a" * 40)).mkdir(parents=True)
+    shutil.copy(trained["ndmal"] / "weights.safetensors", repository / "snapshots" / ("a" * 40))
+    (repository / "refs").mkdir()
+    (repository / "refs/main").write_text("a" * 40)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path / "hub"))
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    assert inpaintlab.load("someone/model").image_size == 32
+    with pytest.raises(InpaintlabError, match="neither a path nor"):
+        inpaintlab.load("someone/other")
+
+
+@pytest.mark.parametrize("model", ["mswtn", "ndmal"])
+def test_onnx_runtime_matches_pytorch(trained, inpainters, model):
+    cli("export", trained[model], "-o", "model.onnx").succeeded()
+    session = onnxruntime.InferenceSession("model.onnx")
+    assert "1 is the hole" in session.get_modelmeta().custom_metadata_map["mask"]
+    assert b"site-packages" not in Path("model.onnx").read_bytes()
+    image, mask = torch.rand(5, 3, 32, 32), torch.zeros(5, 1, 32, 32)
+    mask[0], mask[1, :, :16], mask[2:4, :, 4:30, 2:25] = 1, 1, 1
+    (output,) = session.run(
+        None, {"image": image.masked_fill(mask > 0, torch.nan).numpy(), "mask": mask.numpy()}
+    )
+    assert np.abs(output - inpainters[model](image, mask).numpy()).max() <= 1 / 255
+
+
+def test_a_graph_that_differs_is_not_written():
+    class TwoFaced(torch.nn.Module):
+        def forward(self, masked, mask):
+            return (masked + (0.1 if torch.compiler.is_exporting() else 0.2),)
+
+    with pytest.raises(InpaintlabError, match="differs from PyTorch by 25"):
+        onnx_export.export(TwoFaced(), 16, Path("model.onnx"))
+    assert not Path("model.onnx").exists()

@@ -1,0 +1,286 @@
+"""Ranks, launchers, studies and W&B."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from safetensors.torch import load_file, save_file
+from support import PLUGINS, ROOT, Command, assert_same_run, cli, logged_step, read_csv, read_json
+
+from inpaintlab.commands.study_plan import plan_study
+
+STUDIES = sorted(path.parent for path in ROOT.glob("experiments/*/study.yaml"))
+TINY_STUDY = (
+    "size=tiny dataset=demo mask=large protocol=quick vgg=vgg16 image_size=32 batch_size=2 steps=2 seed=0"
+)
+
+
+def record_each_rank():
+    """Has every rank write its weights at the end, and the sizes that it reduced."""
+    import torch.distributed as dist
+
+    from inpaintlab.training.lifecycle import Lifecycle
+
+    sizes, all_reduce = [], dist.all_reduce
+    dist.all_reduce = lambda tensor, *rest: sizes.append(tensor.numel()) or all_reduce(tensor, *rest)
+
+    def on_train_end(self, trainer, module):
+        state = {key: value.contiguous() for key, value in module.state_dict().items()}
+        save_file(state, f"rank{trainer.global_rank}-of-{trainer.world_size}.safetensors")
+        Path("sizes.json").write_text(json.dumps(sizes)) if trainer.global_rank else None
+
+    Lifecycle.on_train_end = on_train_end
+
+
+@pytest.mark.parametrize(("model", "discriminator"), [("mswtn", "stylegan2"), ("ndmal", "patchgan")])
+def test_two_ranks_agree_and_match_one_process(tiny, model, discriminator):
+    # Adam would blow the rounding of a near-zero gradient up to a whole step.
+    options = (
+        f"model={model}",
+        f"discriminator={discriminator}",
+        "batch_size=8",
+        "adversarial.r1_gamma=1",
+        "+optimizer.eps=1e-3",
+    )
+    for devices in (1, 2):
+        cli(*tiny, *options, f"devices={devices}", f"run_dir=on{devices}", setup=record_each_rank).succeeded()
+    alone, first, second = (load_file(f"rank{name}.safetensors") for name in ("0-of-1", "0-of-2", "1-of-2"))
+    torch.testing.assert_close(first, second, rtol=0, atol=0)
+    torch.testing.assert_close(first, alone, rtol=0, atol=2e-5)
+    networks = [
+        sum(v.numel() for k, v in first.items() if k.startswith(name))
+        for name in ("generator", "discriminator")
+    ]
+    assert [size for size in read_json("sizes.json") if size > 100] == networks * 4
+
+    cli(*tiny, *options, "devices=1", "run_dir=on2", "steps=6").succeeded()
+    cli(*tiny, *options, "devices=2", "run_dir=on1", "steps=6").succeeded()
+    torch.testing.assert_close(
+        load_file("on1/weights.safetensors"), load_file("on2/weights.safetensors"), rtol=0, atol=5e-5
+    )
+
+
+def pretend_to_have_a_gpu():
+    torch.cuda.device_count = lambda: 1
+
+
+def test_ranks_can_be_spawned_as_on_a_gpu_node(tiny, trained):
+    cli(*tiny, "-m", "model=ndmal", "steps=6", "run_dir=runs", setup=pretend_to_have_a_gpu).succeeded()
+    assert_same_run(*Path("runs").glob("ndmal-*"), trained["ndmal"])
+
+
+@pytest.mark.parametrize("launcher", ["basic", "joblib", "submitit_local"])
+def test_a_failed_cell_leaves_the_others_and_a_second_sweep_does_only_what_is_missing(tiny, launcher):
+    command = [
+        *tiny,
+        "-m",
+        "--config-dir",
+        PLUGINS,
+        "model=troublesome",
+        "devices=2",
+        f"hydra/launcher={launcher}",
+        "run_dir=runs",
+    ]
+    cli(*command, "model.trouble=crash,none").refused()
+    (finished,) = Path("runs").glob("troublesome-tiny-basic-folder-large-seed0-*/results.json")
+    written = finished.stat().st_mtime_ns
+    cli(*command, "model.trouble=none,noise" if launcher == "basic" else "model.trouble=none").succeeded()
+    assert finished.stat().st_mtime_ns == written
+    assert len(list(Path("runs").glob("*/results.json"))) == (2 if launcher == "basic" else 1)
+
+
+def test_cells_with_bad_settings_do_not_stop_the_others(tiny):
+    cli(*tiny, "-m", "ablation=ndmal_no_deform,none", "steps=2,3", "run_dir=runs").refused(
+        "ablation=ndmal_no_deform"
+    )
+    assert sorted(read_json(path)["step"] for path in Path("runs").glob("*/status.json")) == [2, 3]
+
+
+@pytest.mark.parametrize("launcher", ["basic", "joblib"])
+def test_sigterm_saves_the_running_cells_and_ends_the_sweep(tiny, launcher):
+    sweep = Command(*tiny, "-m", "seed=0,1", "steps=100000", f"hydra/launcher={launcher}", "run_dir=runs")
+    running = 1 if launcher == "basic" or os.cpu_count() == 1 else 2
+    sweep.wait_until(lambda: sum(logged_step(run) > 1 for run in Path("runs").glob("mswtn*")) == running)
+    sweep.signal(signal.SIGTERM)
+    assert sweep.finish().refused("SIGTERM").code == 143
+    states = [read_json(path) for path in Path("runs").glob("*/status.json")]
+    assert [(status["state"], status["step"] > 1) for status in states] == [("interrupted", True)] * running
+
+
+def read_wandb(path):
+    """The records of an offline run: a 7-byte header, then LevelDB's log format."""
+    from wandb.proto.wandb_internal_pb2 import Record
+
+    content, position, pending = path.read_bytes(), 7, b""
+    while position < len(content):
+        if (room := -position % 32768) and room < 7:
+            position += room
+        length, kind = int.from_bytes(content[position + 4 : position + 6], "little"), content[position + 6]
+        pending += content[position + 7 : position + 7 + length]
+        position += 7 + length
+        if kind in (1, 4):
+            yield Record.FromString(pending)
+            pending = b""
+
+
+def as_dict(items):
+    return {item.key or ".".join(item.nested_key): json.loads(item.value_json) for item in items}
+
+
+def test_a_sweep_leaves_one_offline_wandb_run_for_each_cell(tiny):
+    key = "0123456789abcdef" * 2 + "01234567"
+    command = [
+        *tiny,
+        "-m",
+        "logger=wandb",
+        "logger.mode=offline",
+        "logger.upload_weights=true",
+        "study=demo",
+        "run_dir=runs",
+    ]
+    cli(*command, "model=mswtn,ndmal", "seed=0,1", env={"WANDB_API_KEY": key}).succeeded()
+    cells = {}
+    for path in Path("runs").glob("*/wandb/offline-run-*/*.wandb"):
+        folder, records = path.parents[2], list(read_wandb(path))
+        (run,) = (record.run for record in records if record.HasField("run"))
+        config = as_dict(run.config.update)
+        cells[config["labels"]["model"], config["seed"]] = run.run_id
+        assert (run.run_group, run.display_name) == ("demo", folder.name)
+        history = [as_dict(record.history.item) for record in records if record.HasField("history")]
+        assert [row["step"] for row in history] == [0, 1, 2, 3, 4]
+        assert [row["loss/l1"] for row in history[1:]] == [
+            float(row["loss/l1"]) for row in read_csv(folder / "metrics.csv")[1:]
+        ]
+        assert (path.parent / "files" / history[4]["samples.path"]).read_bytes().startswith(b"\x89PNG")
+        summary = as_dict(item for record in records for item in record.summary.update)
+        assert summary["test/psnr"] == read_json(folder / "results.json")["metrics"]["psnr"]
+        assert [record.artifact.type for record in records if record.HasField("artifact")] == ["model"]
+    assert len(cells) == len(set(cells.values())) == 4
+    assert not [
+        path for path in Path("runs").rglob("*") if path.is_file() and key.encode() in path.read_bytes()
+    ]
+
+    cli(*command, "model=ndmal", "seed=0", "steps=5").succeeded()
+    assert len(list(Path("runs").glob(f"*/wandb/offline-run-*-{cells['ndmal', 0]}"))) == 2
+
+
+def test_no_wandb_login_is_caught_before_launch(tiny, tmp_path):
+    environment = {
+        "WANDB_API_KEY": "",
+        "WANDB_MODE": "online",
+        "NETRC": str(tmp_path / "none"),
+        "WANDB_BASE_URL": "http://127.0.0.1:9",
+    }
+    cli(*tiny, "-m", "seed=0,1", "logger=wandb", "run_dir=runs", env=environment).refused("wandb login")
+    assert not Path("runs").exists()
+
+
+@pytest.mark.parametrize("study", STUDIES, ids=lambda path: path.name)
+def test_every_shipped_study_composes_at_full_and_at_tiny_size(study, monkeypatch):
+    for name in ("PLACES365", "CELEBAHQ", "NVIDIA_MASKS", "QD_IMD", "PHOTOS"):
+        monkeypatch.setenv(name, f"/data/{name.lower()}")
+    full, small = plan_study(study, ["seed=0"], None), plan_study(study, TINY_STUDY.split(), None)
+    assert len(full.first) > 1 and all(job.settings["study"] == study.name for job in full.first)
+    assert {job.settings["steps"] for job in small.first + small.fine_tuned} == {2}
+
+
+def test_a_study_runs_through_to_its_report():
+    command = (
+        "study",
+        ROOT / "experiments/mswtn_ablation",
+        *TINY_STUDY.split(),
+        "recipe=basic",
+        "test_images=4",
+        "val_images=2",
+    )
+    assert cli(*command, "--dry-run").succeeded().output.count("missing") == 4 and not Path("runs").exists()
+    cli(*command, "image_size=40").refused("Nothing was launched", "multiple of 16")
+    assert not Path("runs").exists()
+    cli(*command).succeeded()
+    rows = [
+        row["row"] for row in read_csv("runs/mswtn_ablation/report/report.csv") if row["metric"] == "psnr"
+    ]
+    assert rows == [
+        "mswtn",
+        *(f"mswtn ablation=mswtn_{name}" for name in ("single_window", "no_psa", "no_smu")),
+    ]
+    assert cli(*command, "--dry-run").output.count("finished") == 4
+
+    (next(Path("runs/mswtn_ablation").glob("*no_psa*"))).rename("elsewhere")
+    assert "| missing |" in cli("report", "runs", "-o", "out").succeeded().output
+
+
+def test_a_study_fine_tunes_and_scores_baselines():
+    study = {
+        "question": "?",
+        "baselines": ["mean"],
+        "grids": [{"sweep": ["recipe=reconstruction"], "then": ["recipe=basic"]}],
+    }
+    Path("study.yaml").write_text(json.dumps(study))
+    cli(
+        "study", ".", *TINY_STUDY.split(), "seed=0,1", "test_images=3", "val_images=2", "run_dir=out"
+    ).succeeded()
+    rows = [
+        (row["row"], row["seeds"]) for row in read_csv("out/report/report.csv") if row["metric"] == "psnr"
+    ]
+    assert rows == [("mean", "1"), ("mswtn recipe=reconstruction", "2"), ("mswtn recipe=basic", "2")]
+    first, then = (
+        read_csv(next(Path("out").glob(f"*{name}*seed1*/metrics.csv")))
+        for name in ("reconstruction", "basic")
+    )
+    assert then[0]["val/psnr"] == first[-1]["val/psnr"]
+
+
+@pytest.mark.slow
+def test_two_nodes_under_torchrun(tiny):
+    """Needs root and iproute2."""
+    nodes = [f"inpaint{os.getpid() % 10_000}{side}" for side in "ab"]
+    setup = [f"netns add {node}" for node in nodes]
+    setup += [f"link add link0 netns {nodes[0]} type veth peer name link0 netns {nodes[1]}"]
+    for host, node in enumerate(nodes, start=1):
+        setup += [
+            f"-n {node} addr add 10.213.0.{host}/24 dev link0",
+            f"-n {node} link set link0 up",
+            f"-n {node} link set lo up",
+        ]
+    try:
+        for line in setup:
+            subprocess.run(["ip", *line.split()], check=True)
+        torchrun = [
+            sys.executable,
+            "-m",
+            "torch.distributed.run",
+            "--nnodes=2",
+            "--nproc-per-node=1",
+            "--master-addr=10.213.0.1",
+        ]
+        agents = [
+            subprocess.Popen(
+                [
+                    "ip",
+                    "netns",
+                    "exec",
+                    node,
+                    *torchrun,
+                    f"--node-rank={rank}",
+                    "-m",
+                    "inpaintlab",
+                    *tiny,
+                    "run_dir=nodes",
+                ],
+                env=os.environ | {"GLOO_SOCKET_IFNAME": "link0"},
+            )
+            for rank, node in enumerate(nodes)
+        ]
+        assert [agent.wait(400) for agent in agents] == [0, 0]
+    finally:
+        for node in nodes:
+            subprocess.run(["ip", "netns", "delete", node])
+    cli(*tiny, "devices=2", "run_dir=local").succeeded()
+    assert_same_run("nodes", "local")
+    assert "nodes: 2" in Path("nodes/config.yaml").read_text()
