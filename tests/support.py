@@ -95,9 +95,7 @@ def choices(group):
 def picture(size=(48, 40), seed=0):
     """Smooth colour with a little noise."""
     rng = np.random.default_rng(seed)
-    smooth = Image.fromarray(rng.integers(10, 246, (4, 4, 3), np.uint8)).resize(
-        size, Image.Resampling.BILINEAR
-    )
+    smooth = Image.fromarray(rng.integers(10, 246, (4, 4, 3), np.uint8)).resize(size, Image.Resampling.BILINEAR)
     return Image.fromarray((np.asarray(smooth) + rng.integers(-8, 9, (*size[::-1], 3))).astype(np.uint8))
 
 
@@ -142,9 +140,7 @@ def assert_same_run(first, second):
     """Weights, optimisers, average, log and results, bit for bit."""
     import torch
 
-    one, other = (
-        torch.load(Path(run, "checkpoints/last.ckpt"), weights_only=True) for run in (first, second)
-    )
+    one, other = (torch.load(Path(run, "checkpoints/last.ckpt"), weights_only=True) for run in (first, second))
     torch.testing.assert_close(one["state_dict"], other["state_dict"], rtol=0, atol=0)
     for name, updater in one["updaters"].items():
         torch.testing.assert_close(

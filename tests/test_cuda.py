@@ -59,7 +59,5 @@ def test_a_deterministic_run_resumes_exactly(tiny):
 def test_a_cpu_run_continues_on_a_gpu_and_scores_the_same(tiny, model):
     cli(*tiny, f"model={model}", "run_dir=run").succeeded()
     cli("evaluate", "checkpoint=run", "accelerator=cuda", "output=out").succeeded()
-    assert read_json("out/results.json")["metrics"] == pytest.approx(
-        read_json("run/results.json")["metrics"], abs=1e-2
-    )
+    assert read_json("out/results.json")["metrics"] == pytest.approx(read_json("run/results.json")["metrics"], abs=1e-2)
     cli(*tiny, f"model={model}", "run_dir=run", "accelerator=cuda", "steps=8").succeeded()

@@ -68,17 +68,13 @@ def test_flat_celeba_layouts_hold_out_the_same_photos(tmp_path):
     kaggle = touch(tmp_path / "b", [f"celeba_hq_256/{index:05}.jpg" for index in range(300)])
     for name, count in (("mswtn", 30), ("ndmal", 20)):
         first, second = celebahq(one_based, name), celebahq(kaggle, name)
-        assert [int(name[:5]) - 1 for name in first.val.names()] == [
-            int(name[:5]) for name in second.val.names()
-        ]
+        assert [int(name[:5]) - 1 for name in first.val.names()] == [int(name[:5]) for name in second.val.names()]
         assert (len(first.val), len(first.train), first.is_papers) == (count, 300 - count, False)
 
 
 def test_stargan_layout(tmp_path):
     split = celebahq(
-        touch(
-            tmp_path, [f"celeba_hq/{path}.jpg" for path in ("train/male/1", "train/female/2", "val/male/3")]
-        )
+        touch(tmp_path, [f"celeba_hq/{path}.jpg" for path in ("train/male/1", "train/female/2", "val/male/3")])
     )
     assert (split.train.names(), split.val.names()) == (["female/2.jpg", "male/1.jpg"], ["male/3.jpg"])
 

@@ -27,9 +27,7 @@ def test_batch_size_workers_and_ranks_change_nothing(trained, model):
         results = evaluate(f"checkpoint={trained[model]}", *options)
         assert (results["n"], results["protocol_id"]) == (7, own["protocol_id"])
         assert results["metrics"] == pytest.approx(own["metrics"], abs=1e-5)
-        assert [row["image"] for row in read_csv("out/per_image.csv")] == [
-            f"v{index}.png" for index in range(7)
-        ]
+        assert [row["image"] for row in read_csv("out/per_image.csv")] == [f"v{index}.png" for index in range(7)]
 
 
 def test_written_inputs_let_another_model_take_the_same_test(photos):
@@ -50,9 +48,7 @@ def test_written_inputs_let_another_model_take_the_same_test(photos):
             [],
         )
     low, high = ours["intervals"]["psnr"]
-    assert (
-        low < ours["metrics"]["psnr"] == pytest.approx(np.mean(scores), abs=1e-4) and np.mean(scores) < high
-    )
+    assert low < ours["metrics"]["psnr"] == pytest.approx(np.mean(scores), abs=1e-4) and np.mean(scores) < high
     assert high - low == pytest.approx(2 * 1.96 * np.std(scores) / 7**0.5, rel=0.2)
 
 
@@ -101,9 +97,7 @@ def test_identical_pairs_and_empty_masks_keep_means_finite(photos):
     for index in range(7):
         save(box_mask(box=(0, 0, index, 9)), Path(f"masks/v{index}.png"))
     metrics = evaluate(f"predictions={photos}/val", f"images={photos}/val", "masks=masks")["metrics"]
-    assert metrics == pytest.approx(
-        {"psnr": 100, "ssim": 1, "l1": 0, "hole_psnr": 100, "hole_l1": 0}, abs=1e-5
-    )
+    assert metrics == pytest.approx({"psnr": 100, "ssim": 1, "l1": 0, "hole_psnr": 100, "hole_l1": 0}, abs=1e-5)
     assert read_csv("out/per_image.csv")[0]["hole_psnr"] == ""
 
 
@@ -117,12 +111,8 @@ def test_bad_predictions_are_named(photos):
     (folder / "stray.png").unlink()
     cli(*command).refused("v3.png is 20×20", "48×40")
     save(255 - pixels(photos / "val/v3.png"), folder / "v3.png")
-    assert "polarity" in cli(*command).succeeded().output and read_json("out/results.json")["flagged"] == [
-        "v3.png"
-    ]
-    cli(*command, "protocol.metrics=[fid]", "pretrained.inception=gone.pth").refused(
-        "pretrained.inception", "gone.pth"
-    )
+    assert "polarity" in cli(*command).succeeded().output and read_json("out/results.json")["flagged"] == ["v3.png"]
+    cli(*command, "protocol.metrics=[fid]", "pretrained.inception=gone.pth").refused("pretrained.inception", "gone.pth")
     cli(*command, "baseline=mean").refused("exactly one")
 
 
@@ -141,10 +131,7 @@ def test_a_run_is_neither_overwritten_nor_scored_on_another_split(trained, photo
 def test_perceptual_protocol_runs_on_real_weights(photos):
     results = evaluate("baseline=telea", f"images={photos}/val", "protocol=perceptual", "max_images=3")
     small, large = (results["mask_sets"][name]["metrics"] for name in ("small", "large"))
-    assert (
-        0 < small["lpips_vgg"] < large["lpips_vgg"] < 1
-        and 0 < small["fd_dinov2_small"] < large["fd_dinov2_small"]
-    )
+    assert 0 < small["lpips_vgg"] < large["lpips_vgg"] < 1 and 0 < small["fd_dinov2_small"] < large["fd_dinov2_small"]
 
 
 def test_the_originals_features_are_computed_once_and_again_when_an_image_changes(photos):
@@ -165,8 +152,6 @@ def test_the_originals_features_are_computed_once_and_again_when_an_image_change
         scores = Evaluator(Cases(list_images(folder), masks, None, 0, BASELINES[baseline]), scorers).run(
             None, torch.device("cpu")
         )
-        assert scores[0].real["counting"] == pytest.approx(
-            pixels(folder / "v0.png").mean((0, 1)) / 255, abs=1e-5
-        )
+        assert scores[0].real["counting"] == pytest.approx(pixels(folder / "v0.png").mean((0, 1)) / 255, abs=1e-5)
         counts.append(sum(seen) - sum(counts))
     assert counts == [14 + 7, 14, 14 + 1]

@@ -73,9 +73,7 @@ def test_output_does_not_depend_on_batch_mates(generator):
 
 
 def build_module(*overrides):
-    (job,), _ = plan(
-        "train", ["size=tiny", "image_size=32", "batch_size=4", "vgg=vgg16", *overrides], False, None
-    )
+    (job,), _ = plan("train", ["size=tiny", "image_size=32", "batch_size=4", "vgg=vgg16", *overrides], False, None)
     settings = validate(Train, job.settings)
     module = assemble.module(settings, assemble.generator(settings), torch.device("cpu"))
     module.configure_optimizers()
@@ -91,9 +89,7 @@ def test_each_model_takes_a_step_of_each_recipe_with_one_generator_pass(model, r
     module.generator.register_forward_hook(lambda *_: passes.append(1))
     losses = module.training_step(Batch(*inputs(4, 32), torch.arange(4)))
     assert all(loss.isfinite() for loss in losses.values()) and module.step == len(passes) == 1
-    assert ("discriminator" in losses) == (recipe != "reconstruction") and ("r1" in losses) == (
-        recipe == "mswtn"
-    )
+    assert ("discriminator" in losses) == (recipe != "reconstruction") and ("r1" in losses) == (recipe == "mswtn")
     for network, old in zip(networks, before):
         assert all(not torch.equal(p, q) for p, q in zip(network.parameters(), old) if p.ndim > 1)
 
@@ -147,9 +143,7 @@ def test_lazy_r1_is_scaled_by_half_gamma_times_its_interval():
         torch.cat(
             [
                 g.flatten()
-                for g in gradients(
-                    "recipe=basic", f"adversarial.r1_gamma={gamma}", f"adversarial.r1_every={every}"
-                )
+                for g in gradients("recipe=basic", f"adversarial.r1_gamma={gamma}", f"adversarial.r1_every={every}")
             ]
         )
         for gamma, every in ((0, 1), (2, 16), (32, 1))

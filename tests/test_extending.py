@@ -20,18 +20,13 @@ def test_the_page_trains_evaluates_and_reloads_a_generator(monkeypatch):
         Path(name).parent.mkdir(parents=True, exist_ok=True)
         Path(name).write_text(content)
     commands = [
-        shlex.split(line)[1:]
-        for line in PAGE.replace("\\\n", "").splitlines()
-        if line.startswith("inpaintlab ")
+        shlex.split(line)[1:] for line in PAGE.replace("\\\n", "").splitlines() if line.startswith("inpaintlab ")
     ]
     assert [command[0] for command in commands] == ["train", "evaluate"]
     for command in commands:
         cli(*command, setup=from_this_folder).succeeded()
     assert read_csv("runs/mine/metrics.csv")[-1]["loss/hole"]
-    assert (
-        read_json("runs/mine-scores/results.json")["metrics"]
-        == read_json("runs/mine/results.json")["metrics"]
-    )
+    assert read_json("runs/mine-scores/results.json")["metrics"] == read_json("runs/mine/results.json")["metrics"]
 
     monkeypatch.syspath_prepend(".")
     variables = {}

@@ -59,9 +59,9 @@ FORMS = {
 def test_both_promises(inpainters, model, hole, form):
     channels, dtype = FORMS[form]
     rng = np.random.default_rng(0)
-    first, other = (
-        rng.random((2, *hole.shape, channels)) * (1 if form == "tensor" else np.iinfo(dtype).max)
-    ).astype(dtype)
+    first, other = (rng.random((2, *hole.shape, channels)) * (1 if form == "tensor" else np.iinfo(dtype).max)).astype(
+        dtype
+    )
     filled = hole[..., None] & (np.arange(channels) < channels - form.endswith("A"))
     second = np.where(filled, np.float32("nan") if form == "tensor" else other, first)
 
@@ -74,9 +74,7 @@ def test_both_promises(inpainters, model, hole, form):
                 .permute(1, 2, 0)
                 .numpy()
             )
-        result = inpainters[model](
-            Image.frombytes(form, hole.shape[::-1], array.tobytes()), Image.fromarray(hole)
-        )
+        result = inpainters[model](Image.frombytes(form, hole.shape[::-1], array.tobytes()), Image.fromarray(hole))
         assert result.mode == form
         return np.atleast_3d(result)
 
@@ -146,15 +144,11 @@ def test_photos_stay_themselves(trained, inpainters):
     assert np.array_equal(pixels("out/deep.png")[known], deep[known])
     assert np.array_equal(pixels("out/alpha.png")[..., 3], np.asarray(alpha)[..., 3])
     assert np.array_equal(pixels("out/ink.tif")[known], pixels("in/ink.jpg")[known])
-    assert np.array_equal(
-        pixels("out/sub/p.png")[known], np.asarray(picture().quantize().convert("RGB"))[known]
-    )
+    assert np.array_equal(pixels("out/sub/p.png")[known], np.asarray(picture().quantize().convert("RGB"))[known])
 
 
 def test_a_bad_file_is_named_and_the_rest_finish(trained):
-    write_photos(
-        Path("in"), ["a.jpg", "a.png", "lama.png", "lone.png", "odd.png", "full.png", "empty.png"], (48, 40)
-    )
+    write_photos(Path("in"), ["a.jpg", "a.png", "lama.png", "lone.png", "odd.png", "full.png", "empty.png"], (48, 40))
     Path("in/broken.png").write_text("")
     cv2.imwrite("in/colour16.png", np.full((40, 48, 3), 300, np.uint16))
     for name in ("a", "lama_mask000", "broken", "colour16"):
@@ -209,9 +203,7 @@ def test_files_from_strangers(trained):
     weights, checkpoint = trained["ndmal"] / "weights.safetensors", trained["ndmal"] / "checkpoints/last.ckpt"
     with safe_open(weights, "pt") as file:
         metadata = file.metadata()
-    foreign = json.dumps(
-        {"target": "builtins.open", "arguments": {"file": "ran", "mode": "w"}, "image_size": 32}
-    )
+    foreign = json.dumps({"target": "builtins.open", "arguments": {"file": "ran", "mode": "w"}, "image_size": 32})
     save_file(load_file(weights), "newer.safetensors", metadata | {"format_version": "2"})
     save_file(load_file(weights), "foreign.safetensors", metadata | {"architecture": foreign})
     save_file(load_file(weights), "plain.safetensors")
@@ -233,9 +225,7 @@ def test_files_from_strangers(trained):
         with pytest.raises(InpaintlabError, match=cause):
             inpaintlab.load(name)
     assert not Path("ran").exists()
-    torch.testing.assert_close(
-        *(inpaintlab.load(path).generator.state_dict() for path in (weights, checkpoint))
-    )
+    torch.testing.assert_close(*(inpaintlab.load(path).generator.state_dict() for path in (weights, checkpoint)))
 
 
 def test_load_takes_a_hub_repository(trained, monkeypatch, tmp_path):
@@ -259,9 +249,7 @@ def test_onnx_runtime_matches_pytorch(trained, inpainters, model):
     assert b"site-packages" not in Path("model.onnx").read_bytes()
     image, mask = torch.rand(5, 3, 32, 32), torch.zeros(5, 1, 32, 32)
     mask[0], mask[1, :, :16], mask[2:4, :, 4:30, 2:25] = 1, 1, 1
-    (output,) = session.run(
-        None, {"image": image.masked_fill(mask > 0, torch.nan).numpy(), "mask": mask.numpy()}
-    )
+    (output,) = session.run(None, {"image": image.masked_fill(mask > 0, torch.nan).numpy(), "mask": mask.numpy()})
     assert np.abs(output - inpainters[model](image, mask).numpy()).max() <= 1 / 255
 
 

@@ -39,12 +39,10 @@ def test_pixel_terms_equal_numpy_and_scipy():
         Comparison((coarse, output), target, target[:, :1], {}, {}),
         (output - target).numpy(),
     )
-    sobel = [
-        ndimage.sobel(plane, axis, mode="nearest") for plane in error.reshape(-1, 9, 9) for axis in (0, 1)
-    ]
+    sobel = [ndimage.sobel(plane, axis, mode="nearest") for plane in error.reshape(-1, 9, 9) for axis in (0, 1)]
     assert losses.Edge()(pair).item() == pytest.approx(np.abs(sobel).mean(), rel=1e-5)
     assert losses.L1(True)(pair).item() == pytest.approx(
-        abs(error).mean() + (coarse - target).abs().mean(), rel=1e-5
+        abs(error).mean() + (coarse - target).abs().mean().item(), rel=1e-5
     )
     assert losses.RootMeanSquare()(pair).item() == pytest.approx(
         np.mean([np.sqrt((e**2).mean()) for e in error]), rel=1e-5
@@ -65,13 +63,9 @@ def test_vgg_terms_equal_torchvisions_network_and_share_one_pass():
     images = torch.rand(2, 1, 3, 32, 32)
     values = objective((images[0],), images[1], images[1, :, :1])
 
-    normalised = torchvision.transforms.functional.normalize(
-        images[:, 0], (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
-    )
+    normalised = torchvision.transforms.functional.normalize(images[:, 0], (0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
     grams = [torch.einsum("chw,dhw->cd", x, x) / x.numel() for x in vgg[:9](normalised)]
-    torch.testing.assert_close(
-        values["perceptual"], 0.25 * F.l1_loss(*vgg[:22](normalised)), rtol=1e-4, atol=0
-    )
+    torch.testing.assert_close(values["perceptual"], 0.25 * F.l1_loss(*vgg[:22](normalised)), rtol=1e-4, atol=0)
     torch.testing.assert_close(values["style"], 2 * F.l1_loss(*grams), rtol=1e-4, atol=0)
     assert len(passes) == 2
 

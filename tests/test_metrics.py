@@ -40,9 +40,7 @@ def test_pixel_metrics_equal_scikit_images(width, height, brightness):
         "hole_psnr": peak_signal_noise_ratio(target[2:9, 3:], output[2:9, 3:], data_range=1),
         "hole_l1": np.abs(output - target)[2:9, 3:].mean(),
     }
-    assert {k: v.item() for k, v in pixel_metrics(*tensors, names.PIXEL).items()} == pytest.approx(
-        expected, abs=1e-4
-    )
+    assert {k: v.item() for k, v in pixel_metrics(*tensors, names.PIXEL).items()} == pytest.approx(expected, abs=1e-4)
 
 
 @pytest.mark.filterwarnings("ignore")
@@ -54,9 +52,7 @@ def test_lpips_equals_the_lpips_package(backbone, short_name, tmp_path):
     path = weights_file(backbone, files)
     weights = load_file(path) if backbone == "vgg16" else torch.load(path)
     theirs = lpips.LPIPS(net=short_name, pnet_rand=True, verbose=False)
-    theirs.net.load_state_dict(
-        {key: weights[f"features.{key.split('.', 1)[1]}"] for key in theirs.net.state_dict()}
-    )
+    theirs.net.load_state_dict({key: weights[f"features.{key.split('.', 1)[1]}"] for key in theirs.net.state_dict()})
     first, second = torch.rand(2, 3, 3, 64, 64)
     expected = theirs(first, second, normalize=True).flatten()
     torch.testing.assert_close(LPIPS(backbone, files)(first, second), expected, atol=1e-6, rtol=1e-5)
@@ -121,7 +117,4 @@ def test_fid_and_kid_equal_torch_fidelitys_on_the_same_weights_file(monkeypatch)
     results = read_json("out/results.json")
     assert results["metrics"]["fid"] == pytest.approx(theirs["frechet_inception_distance"], rel=1e-4)
     assert results["metrics"]["kid"] == pytest.approx(theirs["kernel_inception_distance_mean"], rel=1e-3)
-    assert (
-        results["metrics"]["p_ids"] is None
-        and "6 pairs in 2,048 dimensions" in results["unavailable"]["p_ids"]
-    )
+    assert results["metrics"]["p_ids"] is None and "6 pairs in 2,048 dimensions" in results["unavailable"]["p_ids"]

@@ -49,20 +49,14 @@ def test_contextual_attention_equals_equation_2(height, width, window, shifted, 
     queries, keys = linear(layer.query_key, F.normalize(x, dim=-1)).chunk(2, -1)
     values, tokens = linear(layer.value, x), list(product(range(height), range(width)))
     for image, (y, z) in product(range(2), tokens):
-        mates = [
-            (v, w)
-            for v, w in tokens
-            if (cell(v, height), cell(w, width)) == (cell(y, height), cell(z, width))
-        ]
+        mates = [(v, w) for v, w in tokens if (cell(v, height), cell(w, width)) == (cell(y, height), cell(z, width))]
         rows, columns = zip(*mates)
         known = valid[image, rows, columns, 0]
         heads = []
         for head in (slice(0, 4), slice(4, 8)):
             scores = (keys[image, rows, columns, head] @ queries[image, y, z, head] - 3000 * ~known) / 2
             heads.append(scores.softmax(0) @ values[image, rows, columns, head])
-        torch.testing.assert_close(
-            output[image, y, z], linear(layer.project, torch.cat(heads)), atol=1e-5, rtol=1e-5
-        )
+        torch.testing.assert_close(output[image, y, z], linear(layer.project, torch.cat(heads)), atol=1e-5, rtol=1e-5)
         assert reached[image, y, z, 0] == known.any()
 
 
@@ -101,8 +95,7 @@ def test_mask_update_equals_equations_5_and_6(share, updates, seed):
 def test_rounding_noise_does_not_choose_among_equal_tokens():
     parts = [1 + 1e-7 * torch.randn(1, 4, 4, 2)]
     assert (
-        selective_update(parts, torch.zeros(1, 4, 4, 1, dtype=torch.bool), 4).flatten().tolist()
-        == [1] * 4 + [0] * 12
+        selective_update(parts, torch.zeros(1, 4, 4, 1, dtype=torch.bool), 4).flatten().tolist() == [1] * 4 + [0] * 12
     )
 
 

@@ -78,9 +78,7 @@ def naive_dmha(layer, source, query):
         for channel in range(query.shape[1]):
             head = channel // width
             others, q = range(head * width, (head + 1) * width), query[image, channel]
-            cosines = torch.stack(
-                [(q / q.norm() * keys[image, k] / keys[image, k].norm()).sum() for k in others]
-            )
+            cosines = torch.stack([(q / q.norm() * keys[image, k] / keys[image, k].norm()).sum() for k in others])
             for weight, k in zip((cosines * layer.temperature[head]).softmax(0), others):
                 output[image, channel] += weight * values[image, k]
     return F.conv2d(output, layer.project.weight[..., None, None])
@@ -112,7 +110,5 @@ def test_nested_layer_follows_equations_7_to_9():
     decoded = norm(naive_dmha(layer.unpack, packed, encoder) + decoder, layer.decoder_norm)
     hidden = layer.feed_forward.expand(decoded)
     fed = layer.feed_forward.project(F.gelu(hidden[:, :9]) * hidden[:, 9:])
-    expected = torch.cat(
-        [norm(fed + decoded, layer.output_norm), norm(packed + encoder, layer.encoder_norm)], 1
-    )
+    expected = torch.cat([norm(fed + decoded, layer.output_norm), norm(packed + encoder, layer.encoder_norm)], 1)
     torch.testing.assert_close(layer(decoder, encoder), expected, atol=1e-4, rtol=1e-4)

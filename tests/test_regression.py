@@ -41,9 +41,7 @@ def training(model, folder):
 def loss_curves(model, folder):
     cli(*training(model, folder), "steps=8").succeeded()
     rows = read_csv(folder / "run/metrics.csv")
-    return {
-        name: [float(row[name]) for row in rows if row[name]] for name in rows[0] if name.startswith("loss/")
-    }
+    return {name: [float(row[name]) for row in rows if row[name]] for name in rows[0] if name.startswith("loss/")}
 
 
 @pytest.mark.parametrize("model", MODELS)
@@ -66,9 +64,7 @@ def test_a_format_1_run_reports_and_resumes(model, tmp_path):
     assert f"| {model} |" in cli("report", "run", "-o", "out").succeeded().output
     # Another zlib may give the same photos other sizes.
     outcome = cli(*training(model, tmp_path), "steps=6", "allow_changed_data=true").succeeded()
-    assert "Resuming" in outcome.output and [row["step"] for row in read_csv("run/metrics.csv")] == list(
-        "0123456"
-    )
+    assert "Resuming" in outcome.output and [row["step"] for row in read_csv("run/metrics.csv")] == list("0123456")
 
 
 if __name__ == "__main__":

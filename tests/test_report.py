@@ -14,9 +14,7 @@ def test_one_seed_a_side_is_a_paired_t_interval():
     row, baseline = np.random.default_rng(0).normal(size=(2, 1, 30))
     low, high = stats.ttest_rel(row[0], baseline[0]).confidence_interval()
     difference = compare(row, baseline)
-    assert (difference.mean - difference.margin, difference.mean + difference.margin) == pytest.approx(
-        (low, high)
-    )
+    assert (difference.mean - difference.margin, difference.mean + difference.margin) == pytest.approx((low, high))
 
 
 def test_a_metric_of_whole_sets_gets_welchs_interval():
@@ -29,9 +27,7 @@ def test_a_metric_of_whole_sets_gets_welchs_interval():
 def test_the_luck_of_seeds_is_seldom_called_a_difference():
     rng = np.random.default_rng(0)
     trials = (
-        rng.normal(size=(400, 2, 3, 1))
-        + 0.3 * rng.normal(size=(400, 2, 3, 50))
-        + 5 * rng.normal(size=(400, 1, 1, 50))
+        rng.normal(size=(400, 2, 3, 1)) + 0.3 * rng.normal(size=(400, 2, 3, 50)) + 5 * rng.normal(size=(400, 1, 1, 50))
     )
     assert np.mean([not compare(*trial).is_noise for trial in trials]) < 0.07
     assert np.mean([not compare(trial[0] + 6, trial[1]).is_noise for trial in trials]) > 0.9
@@ -79,9 +75,9 @@ def test_names_stay_text(photos):
     assert "&lt;script&gt;" in page and "<script" not in page and "<img onerror" not in page
     assert r"\&\_\$x\$\%\textbar{}\textbackslash{}input\{a\}" in Path("out/report.tex").read_text()
     assert r"&lt;script&gt;&amp;\_\$x\$%\|" in Path("out/report.md").read_text()
-    assert read_csv("out/report.csv")[0]["row"] == f"'{name}" and read_csv("r/per_image.csv")[0][
-        "image"
-    ].startswith("'=")
+    assert read_csv("out/report.csv")[0]["row"] == f"'{name}" and read_csv("r/per_image.csv")[0]["image"].startswith(
+        "'="
+    )
 
 
 def test_nothing_to_report_is_an_error():

@@ -54,9 +54,7 @@ def test_thirty_random_kills_lose_nothing(tiny):
         running = Command(*command, "run_dir=broken")
         running.wait_until(lambda running=running: b"at step" in Path(running.log.name).read_bytes())
         time.sleep(rng.uniform(0, 0.6))
-        while (
-            kill % 2 and running.process.is_alive() and not any(Path("broken/checkpoints").glob(".*.partial"))
-        ):
+        while kill % 2 and running.process.is_alive() and not any(Path("broken/checkpoints").glob(".*.partial")):
             pass
         running.signal(signal.SIGKILL, group=True)
         assert running.finish().code == -signal.SIGKILL
@@ -79,9 +77,7 @@ def test_resume_keeps_random_draws_and_the_open_log_window(tiny):
     ]
     cli(*command, "run_dir=unbroken").succeeded()
     running = Command(*command, "run_dir=broken", "checkpoint_minutes=0.0001")
-    running.wait_until(
-        lambda: Path("broken/status.json").exists() and read_json("broken/status.json")["step"]
-    )
+    running.wait_until(lambda: Path("broken/status.json").exists() and read_json("broken/status.json")["step"])
     running.signal(signal.SIGINT, group=True)
     running.finish().refused("SIGINT")
     cli(*command, "run_dir=broken").succeeded()
@@ -175,8 +171,6 @@ def test_a_failed_save_is_an_error_and_the_last_checkpoint_survives(again, setup
     before = Path("run/checkpoints/last.ckpt").read_bytes()
     Path("run/checkpoints").chmod(0o755 if setup is no_room else 0o555)
     cli(*again, "steps=8", setup=setup).refused("Cannot write", ".ckpt")
-    assert Path("run/checkpoints/last.ckpt").read_bytes() == before and not any(
-        Path("run").rglob("*.partial")
-    )
+    assert Path("run/checkpoints/last.ckpt").read_bytes() == before and not any(Path("run").rglob("*.partial"))
     Path("run/checkpoints").chmod(0o755)
     cli(*again, "steps=8").succeeded()

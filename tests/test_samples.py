@@ -37,9 +37,7 @@ def test_photos_as_people_save_them(tmp_path):
         "palette.png": (palette, {}, palette),
     }
     for name, (image, options, expected) in forms.items():
-        assert np.array_equal(read_photo(save(image, tmp_path / name, **options)), expected.convert("RGB")), (
-            name
-        )
+        assert np.array_equal(read_photo(save(image, tmp_path / name, **options)), expected.convert("RGB")), name
     assert len(list_images(tmp_path)) == len(forms)
 
 
@@ -47,9 +45,7 @@ def test_photos_as_people_save_them(tmp_path):
 def test_a_huge_image_is_refused_from_its_header(tmp_path, side):
     content = save(picture(), tmp_path / "huge.png").read_bytes()
     header = b"IHDR" + struct.pack(">II", side, side) + content[24:29]
-    (tmp_path / "huge.png").write_bytes(
-        content[:12] + header + struct.pack(">I", zlib.crc32(header)) + content[33:]
-    )
+    (tmp_path / "huge.png").write_bytes(content[:12] + header + struct.pack(">I", zlib.crc32(header)) + content[33:])
     with pytest.raises(InpaintlabError, match="limit of 128,000,000 pixels"):
         read_photo(tmp_path / "huge.png")
 
@@ -78,9 +74,7 @@ def test_paired_masks_get_their_images_crop_and_flip(tmp_path, mask_name):
     masks = build_mask_sampler(
         "folder", f"mask.root={save(box_mask(), tmp_path / mask_name).parent}", "mask.paired=true"
     )
-    batch = TrainingSet(list_images(tmp_path / "photos").photos(), masks, 40, seed=0)[
-        next(draws(1, 0, 20, range(1)))
-    ]
+    batch = TrainingSet(list_images(tmp_path / "photos").photos(), masks, 40, seed=0)[next(draws(1, 0, 20, range(1)))]
     assert torch.equal(batch.image[:, :1] > 127, batch.mask) and len(batch.mask.unique(dim=0)) > 9
 
 

@@ -15,9 +15,7 @@ from support import PLUGINS, ROOT, Command, assert_same_run, cli, logged_step, r
 from inpaintlab.commands.study_plan import plan_study
 
 STUDIES = sorted(path.parent for path in ROOT.glob("experiments/*/study.yaml"))
-TINY_STUDY = (
-    "size=tiny dataset=demo mask=large protocol=quick vgg=vgg16 image_size=32 batch_size=2 steps=2 seed=0"
-)
+TINY_STUDY = "size=tiny dataset=demo mask=large protocol=quick vgg=vgg16 image_size=32 batch_size=2 steps=2 seed=0"
 
 
 def record_each_rank():
@@ -53,8 +51,7 @@ def test_two_ranks_agree_and_match_one_process(tiny, model, discriminator):
     torch.testing.assert_close(first, second, rtol=0, atol=0)
     torch.testing.assert_close(first, alone, rtol=0, atol=2e-5)
     networks = [
-        sum(v.numel() for k, v in first.items() if k.startswith(name))
-        for name in ("generator", "discriminator")
+        sum(v.numel() for k, v in first.items() if k.startswith(name)) for name in ("generator", "discriminator")
     ]
     assert [size for size in read_json("sizes.json") if size > 100] == networks * 4
 
@@ -95,9 +92,7 @@ def test_a_failed_cell_leaves_the_others_and_a_second_sweep_does_only_what_is_mi
 
 
 def test_cells_with_bad_settings_do_not_stop_the_others(tiny):
-    cli(*tiny, "-m", "ablation=ndmal_no_deform,none", "steps=2,3", "run_dir=runs").refused(
-        "ablation=ndmal_no_deform"
-    )
+    cli(*tiny, "-m", "ablation=ndmal_no_deform,none", "steps=2,3", "run_dir=runs").refused("ablation=ndmal_no_deform")
     assert sorted(read_json(path)["step"] for path in Path("runs").glob("*/status.json")) == [2, 3]
 
 
@@ -161,9 +156,7 @@ def test_a_sweep_leaves_one_offline_wandb_run_for_each_cell(tiny):
         assert summary["test/psnr"] == read_json(folder / "results.json")["metrics"]["psnr"]
         assert [record.artifact.type for record in records if record.HasField("artifact")] == ["model"]
     assert len(cells) == len(set(cells.values())) == 4
-    assert not [
-        path for path in Path("runs").rglob("*") if path.is_file() and key.encode() in path.read_bytes()
-    ]
+    assert not [path for path in Path("runs").rglob("*") if path.is_file() and key.encode() in path.read_bytes()]
 
     cli(*command, "model=ndmal", "seed=0", "steps=5").succeeded()
     assert len(list(Path("runs").glob(f"*/wandb/offline-run-*-{cells['ndmal', 0]}"))) == 2
@@ -202,9 +195,7 @@ def test_a_study_runs_through_to_its_report():
     cli(*command, "image_size=40").refused("Nothing was launched", "multiple of 16")
     assert not Path("runs").exists()
     cli(*command).succeeded()
-    rows = [
-        row["row"] for row in read_csv("runs/mswtn_ablation/report/report.csv") if row["metric"] == "psnr"
-    ]
+    rows = [row["row"] for row in read_csv("runs/mswtn_ablation/report/report.csv") if row["metric"] == "psnr"]
     assert rows == [
         "mswtn",
         *(f"mswtn ablation=mswtn_{name}" for name in ("single_window", "no_psa", "no_smu")),
@@ -222,16 +213,11 @@ def test_a_study_fine_tunes_and_scores_baselines():
         "grids": [{"sweep": ["recipe=reconstruction"], "then": ["recipe=basic"]}],
     }
     Path("study.yaml").write_text(json.dumps(study))
-    cli(
-        "study", ".", *TINY_STUDY.split(), "seed=0,1", "test_images=3", "val_images=2", "run_dir=out"
-    ).succeeded()
-    rows = [
-        (row["row"], row["seeds"]) for row in read_csv("out/report/report.csv") if row["metric"] == "psnr"
-    ]
+    cli("study", ".", *TINY_STUDY.split(), "seed=0,1", "test_images=3", "val_images=2", "run_dir=out").succeeded()
+    rows = [(row["row"], row["seeds"]) for row in read_csv("out/report/report.csv") if row["metric"] == "psnr"]
     assert rows == [("mean", "1"), ("mswtn recipe=reconstruction", "2"), ("mswtn recipe=basic", "2")]
     first, then = (
-        read_csv(next(Path("out").glob(f"*{name}*seed1*/metrics.csv")))
-        for name in ("reconstruction", "basic")
+        read_csv(next(Path("out").glob(f"*{name}*seed1*/metrics.csv"))) for name in ("reconstruction", "basic")
     )
     assert then[0]["val/psnr"] == first[-1]["val/psnr"]
 

@@ -13,7 +13,8 @@ import sys, inpaintlab.conf
 from inpaintlab.cli import main
 assert "installed" in inpaintlab.__file__ and "installed" in inpaintlab.conf.__file__
 train = sys.argv[1:]
-for command in (train, "evaluate checkpoint=run output=scores".split(), "report run -o report --paper mswtn_table1".split()):
+evaluate, report = "evaluate checkpoint=run output=scores", "report run -o report --paper mswtn_table1"
+for command in (train, evaluate.split(), report.split()):
     assert main(command) == 0
 assert main(["predict", "run", train[-2].partition("=")[2] + "/val", "mask.png", "-o", "filled"]) == 0
 """
@@ -21,9 +22,7 @@ assert main(["predict", "run", train[-2].partition("=")[2] + "/val", "mask.png",
 
 def test_the_wheel_is_complete_and_trains_evaluates_and_predicts(tiny):
     for name in ("src", "conf"):
-        shutil.copytree(
-            ROOT / name, Path("source", name), ignore=shutil.ignore_patterns("__pycache__", "*.egg-info")
-        )
+        shutil.copytree(ROOT / name, Path("source", name), ignore=shutil.ignore_patterns("__pycache__", "*.egg-info"))
     for name in ("pyproject.toml", "README.md"):
         shutil.copy(ROOT / name, "source")
     expected = {path.relative_to("source/src") for path in Path("source/src").rglob("*.*")}

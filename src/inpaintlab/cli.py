@@ -92,8 +92,7 @@ def _overview() -> argparse.ArgumentParser:
     summaries = {name: summary for name, (summary, _) in SWEEPABLE.items()} | FILE_COMMANDS
     parser = argparse.ArgumentParser(
         "inpaintlab",
-        description="commands:\n"
-        + "\n".join(f"  {name:<11}{summary}" for name, summary in summaries.items()),
+        description="commands:\n" + "\n".join(f"  {name:<11}{summary}" for name, summary in summaries.items()),
         epilog="`inpaintlab COMMAND --help` shows a command's arguments.",
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )

@@ -3,9 +3,7 @@
 import signal
 
 # Ctrl-C, a scheduler's kill and its warnings: each means save, then stop. Windows lacks the last two.
-STOP_SIGNALS = [
-    getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGUSR1", "SIGUSR2") if hasattr(signal, name)
-]
+STOP_SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGUSR1", "SIGUSR2") if hasattr(signal, name)]
 
 
 class InpaintlabError(Exception):

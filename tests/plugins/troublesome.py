@@ -17,7 +17,7 @@ class Troublesome(nn.Module):
         output = self.conv(torch.cat([masked, mask], 1))
         if self.training:
             self.calls += 1
-            if self.trouble == "nan" and self.calls >= 4:
+            if self.trouble == "diverge" and self.calls >= 4:
                 output = output * torch.nan
             if self.trouble == "memory" and len(masked) > 2:
                 raise torch.OutOfMemoryError

@@ -32,9 +32,7 @@ def architecture(settings: Train) -> Architecture:
 
 def _seeded(part: dict[str, Any], what: str, seed: int, stream: int) -> nn.Module:
     """Each network has its own stream, so an ablation of one leaves the other's first weights alone."""
-    torch.default_generator.manual_seed(
-        int(np.random.SeedSequence(seed, spawn_key=[stream]).generate_state(1)[0])
-    )
+    torch.default_generator.manual_seed(int(np.random.SeedSequence(seed, spawn_key=[stream]).generate_state(1)[0]))
     return build(part, what)
 
 
@@ -57,9 +55,7 @@ def _adversary(settings: Train) -> Adversary | None:
         return None
     discriminator = _seeded(settings.discriminator or {}, "discriminator", settings.seed, 1)
     if settings.image_size < (smallest := getattr(discriminator, "smallest_image", 1)):
-        raise InpaintlabError(
-            f"image_size={settings.image_size} is too small: the discriminator needs {smallest}"
-        )
+        raise InpaintlabError(f"image_size={settings.image_size} is too small: the discriminator needs {smallest}")
     options = settings.adversarial
     optimizer = _optimizer(settings.optimizer | (settings.discriminator_optimizer or {}))
     loss = build(options.loss, "adversarial.loss")
@@ -96,9 +92,7 @@ def module(settings: Train, network: nn.Module, device: torch.device) -> Inpaint
 
 def training_set(settings: Train, split: Split, unreadable: UnreadableLog | None = None) -> TrainingSet:
     masks = mask_sampler(settings.mask)
-    return TrainingSet(
-        split.train, masks, settings.image_size, settings.seed, settings.zoom, settings.flip, unreadable
-    )
+    return TrainingSet(split.train, masks, settings.image_size, settings.seed, settings.zoom, settings.flip, unreadable)
 
 
 def evaluators(settings: Train, split: Split, workers: int) -> tuple[Evaluator, Evaluator]:

@@ -72,9 +72,7 @@ def _explain(error: Exception, name: str, overrides: Sequence[str], config_dir: 
         return f"There is no {group} named {choice!r}. Choose from {', '.join(error.options)}."
     if unknown := re.match(r"Could not override '([^']+)'", text):
         groups = [
-            override
-            for override in overrides
-            if (CONF / key_of(override)).is_dir() and key_of(override) != unknown[1]
+            override for override in overrides if (CONF / key_of(override)).is_dir() and key_of(override) != unknown[1]
         ]
         known: Any = {}
         with suppress(HydraException):
@@ -109,9 +107,7 @@ def _named_mask(name: object, root: str | None, root_key: str, config_dir: Path 
     mask: Any = OmegaConf.to_container(config.mask)
     if mask.get("root") == "???":
         if root is None:
-            raise InpaintlabError(
-                f"The {name} masks are read from files. Name their folder with {root_key}=DIR."
-            )
+            raise InpaintlabError(f"The {name} masks are read from files. Name their folder with {root_key}=DIR.")
         mask["root"] = root
     _expand_mixture(mask, config_dir)
     return mask

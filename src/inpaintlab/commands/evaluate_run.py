@@ -30,8 +30,7 @@ from inpaintlab.inference.weights import Weights, read_weights, require_size
 DATASET_SIZE = 256
 # A run folder may come from a stranger, so its config.yaml can name only these.
 OWN_DATASETS = [
-    f"inpaintlab.data.{name}"
-    for name in ("demo.demo", "datasets.folder", "datasets.places365", "celebahq.celebahq")
+    f"inpaintlab.data.{name}" for name in ("demo.demo", "datasets.folder", "datasets.places365", "celebahq.celebahq")
 ]
 
 
@@ -45,9 +44,7 @@ def run(plain: Settings) -> None:
     trained = _training_settings(weights)
     size = settings.image_size or (weights and weights.architecture.image_size)
     originals = _originals(settings, trained)
-    cases = _cases(
-        settings, originals.sample(settings.max_images), size or (settings.dataset and DATASET_SIZE) or None
-    )
+    cases = _cases(settings, originals.sample(settings.max_images), size or (settings.dataset and DATASET_SIZE) or None)
 
     if settings.write_inputs and devices.rank() == 0:
         _write_inputs(cases, output / "inputs", workers)
@@ -78,9 +75,7 @@ def run(plain: Settings) -> None:
         dist.destroy_process_group()
     if scores:
         evaluated["name"] = settings.name
-        print_results(
-            write_results(output, evaluator, scores, protocol.name, protocol.bands, evaluated), output
-        )
+        print_results(write_results(output, evaluator, scores, protocol.name, protocol.bands, evaluated), output)
 
 
 def _require_free(output: Path, settings: Evaluate) -> None:
@@ -88,9 +83,7 @@ def _require_free(output: Path, settings: Evaluate) -> None:
         raise InpaintlabError(f"{output} is a training run, with results of its own. Choose another output.")
     for folder in (settings.images, settings.masks, settings.predictions):
         if folder and output.is_relative_to(folder):
-            raise InpaintlabError(
-                f"The output {output} lies inside {folder}, where its pictures would count as inputs"
-            )
+            raise InpaintlabError(f"The output {output} lies inside {folder}, where its pictures would count as inputs")
 
 
 def _training_settings(weights: Weights | None) -> Settings | None:
@@ -108,9 +101,7 @@ def _originals(settings: Evaluate, trained: Settings | None) -> Listing:
     dataset = settings.dataset or (trained and trained["dataset"])
     if not dataset or not (settings.dataset or _is_own(dataset)):
         raise InpaintlabError("Name the originals with either images=DIR or dataset=NAME")
-    changed = (
-        [key for key in differences(trained["dataset"], dataset) if key != "resolution"] if trained else []
-    )
+    changed = [key for key in differences(trained["dataset"], dataset) if key != "resolution"] if trained else []
     if trained and changed and not {"_target_", "root"} & set(changed):
         raise InpaintlabError(
             f"This run split the dataset with dataset.{changed[0]}={trained['dataset'][changed[0]]}. "
@@ -120,9 +111,7 @@ def _originals(settings: Evaluate, trained: Settings | None) -> Listing:
 
 
 def _is_own(dataset: Settings) -> bool:
-    return dataset["_target_"] in OWN_DATASETS and not any(
-        isinstance(value, dict) for value in dataset.values()
-    )
+    return dataset["_target_"] in OWN_DATASETS and not any(isinstance(value, dict) for value in dataset.values())
 
 
 def _cases(settings: Evaluate, images: Listing, size: int | None) -> Cases:

@@ -51,21 +51,15 @@ class Job:
 def _folder_name(settings: dict[str, Any], swept: set[str]) -> str:
     """Readable choices, then a hash of all that decides the result. It stays the same as a sweep grows."""
     if "labels" in settings:
-        words = [label for label in settings["labels"].values() if label != "none"] + [
-            f"seed{settings['seed']}"
-        ]
+        words = [label for label in settings["labels"].values() if label != "none"] + [f"seed{settings['seed']}"]
     else:
-        source = (
-            settings["baseline"] or Path(settings["checkpoint"] or settings["predictions"] or "inputs").name
-        )
+        source = settings["baseline"] or Path(settings["checkpoint"] or settings["predictions"] or "inputs").name
         words = [source[:80], settings["protocol"]["name"]]
     # These are not in the hash, and cells that differ only in them still need a folder each.
     values = dict(flatten(settings))
     unhashed = sorted(key for key in swept if key.split(".")[0] in OPERATIONAL)
     words += [f"{key}{str(values.get(key, values.get(f'{key}.name')))[-40:]}" for key in unhashed]
-    hashed = identity(
-        {key: value for key, value in settings.items() if key not in ("output", "check_images")}
-    )
+    hashed = identity({key: value for key, value in settings.items() if key not in ("output", "check_images")})
     return re.sub(r"[^\w.+-]", "_", "-".join([*words, digest(hashed)[:8]]))
 
 

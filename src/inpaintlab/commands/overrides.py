@@ -34,9 +34,7 @@ def _split_paths(value: str) -> list[str]:
     """At commas, except those inside the name of something that exists."""
     parts, paths = value.split(","), []
     while parts:
-        joined = (
-            count for count in range(len(parts), 1, -1) if Path(",".join(parts[:count])).expanduser().exists()
-        )
+        joined = (count for count in range(len(parts), 1, -1) if Path(",".join(parts[:count])).expanduser().exists())
         count = next(joined, 1)
         paths.append(",".join(parts[:count]))
         parts = parts[count:]
@@ -46,25 +44,17 @@ def _split_paths(value: str) -> list[str]:
 def _choices(override: str, multirun: bool) -> list[str]:
     prefix, _, value = override.partition("=")
     key = key_of(override)
-    if (
-        (is_path(key) or key.rpartition(".")[2] in TEXT_KEYS)
-        and value not in ("", "null")
-        and value[0] not in "'\""
-    ):
+    if (is_path(key) or key.rpartition(".")[2] in TEXT_KEYS) and value not in ("", "null") and value[0] not in "'\"":
         sweeps = multirun and key.rpartition(".")[2] not in OUTPUT_KEYS
         return [f"{prefix}={quote(path)}" for path in (_split_paths(value) if sweeps else [value])]
     try:
         parsed = OverridesParser.create().parse_override(override)
     except HydraException as error:
-        raise InpaintlabError(
-            f"Cannot read the override {override!r}. Write KEY=VALUE, such as seed=1."
-        ) from error
+        raise InpaintlabError(f"Cannot read the override {override!r}. Write KEY=VALUE, such as seed=1.") from error
     if not parsed.is_sweep_override():
         return [override]
     if not multirun:
-        raise InpaintlabError(
-            f"{override} has several values. Add -m to sweep over them, or write a list as [a,b]."
-        )
+        raise InpaintlabError(f"{override} has several values. Add -m to sweep over them, or write a list as [a,b].")
     if not parsed.is_discrete_sweep() or parsed.value_type is ValueType.GLOB_CHOICE_SWEEP:
         raise InpaintlabError(f"{override}: sweep over listed values or a range()")
     return [f"{prefix}={choice}" for choice, _ in zip(parsed.sweep_string_iterator(), range(MAX_CELLS + 1))]
@@ -76,6 +66,4 @@ def expand(overrides: Sequence[str], multirun: bool) -> tuple[list[list[str]], s
     axes = {key: list(dict.fromkeys(_choices(override, multirun))) for key, override in latest.items()}
     if not 0 < math.prod(map(len, axes.values())) <= MAX_CELLS:
         raise InpaintlabError(f"A sweep has 1 to {MAX_CELLS:,} cells")
-    return [list(cell) for cell in product(*axes.values())], {
-        key for key, axis in axes.items() if len(axis) > 1
-    }
+    return [list(cell) for cell in product(*axes.values())], {key for key, axis in axes.items() if len(axis) > 1}

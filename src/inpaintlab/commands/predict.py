@@ -12,9 +12,7 @@ from inpaintlab.inference.inpainter import load
 
 def main(arguments: argparse.Namespace) -> int:
     prediction = Prediction(arguments.images, arguments.masks, arguments.output)
-    inpainter = load(
-        arguments.run, arguments.device, arguments.precision, arguments.compile, arguments.allow_class
-    )
+    inpainter = load(arguments.run, arguments.device, arguments.precision, arguments.compile, arguments.allow_class)
     failures, total = 0, len(prediction.tasks)
     with warnings.catch_warnings():
         warnings.showwarning = lambda message, *_, **__: tqdm.write(f"warning: {message}", sys.stderr)

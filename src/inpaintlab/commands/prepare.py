@@ -20,8 +20,5 @@ def main(arguments: argparse.Namespace) -> int:
     )
     for problem in problems:
         print(f"error: {problem}", file=sys.stderr)
-    print(
-        f"Prepared {arguments.output}"
-        + (f", without {len(problems):,} unreadable images" if problems else "")
-    )
+    print(f"Prepared {arguments.output}" + (f", without {len(problems):,} unreadable images" if problems else ""))
     return int(bool(problems))

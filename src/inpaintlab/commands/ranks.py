@@ -69,9 +69,7 @@ def execute(job: Job, isolated: bool) -> None:
             job.settings | {"devices": devices, "nodes": int(os.environ["WORLD_SIZE"]) // devices},
         )
     elif job.settings["nodes"] not in (1, nodes):
-        raise InpaintlabError(
-            f"nodes={job.settings['nodes']} needs cluster=slurm, srun on as many nodes, or torchrun"
-        )
+        raise InpaintlabError(f"nodes={job.settings['nodes']} needs cluster=slurm, srun on as many nodes, or torchrun")
     elif isolated or job.settings["devices"] * nodes > 1:
         _supervise(job.command, job.settings | {"nodes": nodes})
     else:
@@ -106,9 +104,7 @@ def prepare_children(module: str) -> str:
     """The start method. Forking after importing `module` saves each child seconds, but CUDA cannot be forked."""
     if sys.platform != "linux":
         return "spawn"
-    multiprocessing.set_start_method(
-        "fork", force=True
-    )  # For loader workers; joblib leaves its own in place.
+    multiprocessing.set_start_method("fork", force=True)  # For loader workers; joblib leaves its own in place.
     if import_module("torch").cuda.device_count():
         return "spawn"
     import_module(module)

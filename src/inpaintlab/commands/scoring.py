@@ -12,19 +12,16 @@ from inpaintlab.files.records import abridge
 
 
 def build_cases(protocol: Protocol, images: Listing, size: int | None) -> Cases:
-    return Cases(
-        images, {name: mask_sampler(part) for name, part in protocol.masks.items()}, size, protocol.seed
-    )
+    return Cases(images, {name: mask_sampler(part) for name, part in protocol.masks.items()}, size, protocol.seed)
 
 
 def print_results(results: dict[str, Any], folder: Path) -> None:
-    groups = {}
+    groups: dict[str, Any] = {}
     for name, mask_set in results["mask_sets"].items():
         groups |= {name: mask_set} | {f"{name} {band}": group for band, group in mask_set["bands"].items()}
     for name, group in groups.items():
         values = [
-            f"{metric} {'n/a' if value is None else f'{value:.4g}'}"
-            for metric, value in group["metrics"].items()
+            f"{metric} {'n/a' if value is None else f'{value:.4g}'}" for metric, value in group["metrics"].items()
         ]
         print("  ".join([f"{name} (n={group['n']:,})", *values]))
     for metric, reason in results["unavailable"].items():

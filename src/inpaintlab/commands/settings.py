@@ -150,9 +150,7 @@ class Evaluate(Common):
     def _consistent(self) -> Self:
         sources = sum(source is not None for source in (self.checkpoint, self.predictions, self.baseline))
         if sources > 1 or not (sources or self.write_inputs):
-            raise ValueError(
-                "name exactly one of checkpoint, predictions and baseline, or set write_inputs=true"
-            )
+            raise ValueError("name exactly one of checkpoint, predictions and baseline, or set write_inputs=true")
         if (self.images and self.dataset) or not (self.images or self.dataset or self.checkpoint):
             raise ValueError("name the originals with either images=DIR or dataset=NAME")
         if not self.masks and not self.protocol.masks:
@@ -172,10 +170,6 @@ def validate(schema: type[Schema], settings: dict[str, Any]) -> Schema:
         if problem["type"] == "extra_forbidden":
             raise InpaintlabError(f"Unknown key {key}") from error
         where = (
-            f"{key} is not set"
-            if problem["type"] == "missing"
-            else f"{key}={problem['input']}"
-            if key
-            else "Settings"
+            f"{key} is not set" if problem["type"] == "missing" else f"{key}={problem['input']}" if key else "Settings"
         )
         raise InpaintlabError(f"{where}: {problem['msg'].removeprefix('Value error, ')}") from error

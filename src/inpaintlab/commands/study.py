@@ -30,17 +30,13 @@ def main(arguments: argparse.Namespace) -> int:
     if unfinished := [job for job in cells if not job.is_finished()]:
         require_logins(unfinished)
         _check(unfinished, frozenset(str(job.folder) for job in plan.first))
-    names = [
-        job.folder.name for job in plan.baselines + cells + plan.rescored
-    ]  # The report compares with the first.
+    names = [job.folder.name for job in plan.baselines + cells + plan.rescored]  # The report compares with the first.
     write_json(plan.folder / CELLS, {"format_version": FORMAT_VERSION, "cells": names})
 
     baselines = [job for job in plan.baselines if not RunFolder(job.folder).results.exists()]
     failed = run_jobs(plan.first, [], multirun=True)
     ready = {str(job.folder) for job in plan.first if job.is_finished()}
-    failed |= run_jobs(
-        [job for job in plan.fine_tuned if job.settings["init_from"] in ready], [], multirun=True
-    )
+    failed |= run_jobs([job for job in plan.fine_tuned if job.settings["init_from"] in ready], [], multirun=True)
     rescored = [job for job in plan.rescored if job.settings["checkpoint"] in ready and _is_outdated(job)]
     failed |= run_jobs(baselines + rescored, [], multirun=True)
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Literal
 
 import yaml
-from pydantic import ValidationError
+from pydantic import Field, ValidationError
 
 from inpaintlab.commands.config import CONF
 from inpaintlab.commands.jobs import Job, plan
@@ -17,6 +17,8 @@ from inpaintlab.files.records import digest
 
 TEST_KEYS = ("dataset", "protocol", "image_size")
 
+RECIPE_KEYS = ("losses.", "optimizer.", "adversarial", "discriminator")
+
 
 class Grid(Strict):
     sweep: list[str]
@@ -26,10 +28,10 @@ class Grid(Strict):
 
 class Study(Strict):
     question: str
-    overrides: list[str] = []
+    overrides: list[str] = Field(default_factory=list)
     grids: list[Grid]
-    baselines: list[Literal["telea", "navier_stokes", "mean"]] = []
-    paper: list[str] = []
+    baselines: list[Literal["telea", "navier_stokes", "mean"]] = Field(default_factory=list)
+    paper: list[str] = Field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -57,9 +59,10 @@ def read_study(path: Path) -> Study:
 
 def _layered(*layers: Sequence[str]) -> list[str]:
     """A later choice for a group, such as dataset=demo, drops the earlier settings inside that group."""
-    merged: list[str] = []
+    merged: list[str] = Field(default_factory=list)
     for layer in layers:
         groups = tuple(f"{key_of(item)}." for item in layer if (CONF / key_of(item)).is_dir())
+        groups += RECIPE_KEYS if "recipe." in groups else ()
         merged = [item for item in merged if not key_of(item).startswith(groups)] + list(layer)
     return merged
 
@@ -101,9 +104,7 @@ def _distinct(jobs: list[Job]) -> list[Job]:
     by_folder: dict[Path, Job] = {}
     for job in jobs:
         if by_folder.setdefault(job.folder, job).settings["steps"] != job.settings["steps"]:
-            raise InpaintlabError(
-                "Two grids hold cells that differ only in steps. Sweep steps within one grid."
-            )
+            raise InpaintlabError("Two grids hold cells that differ only in steps. Sweep steps within one grid.")
     return list(by_folder.values())
 
 

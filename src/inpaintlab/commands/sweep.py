@@ -63,11 +63,7 @@ def _launcher_overrides(job: Job) -> list[str]:
         derived |= {"max_num_timeout": 1000}
         derived |= {} if settings["accelerator"] == "cpu" else {"gpus_per_node": settings["devices"]}
     elif job.launcher == "submitit_local":
-        gpus = (
-            0
-            if settings["accelerator"] == "cpu" or not Path("/dev/nvidiactl").exists()
-            else settings["devices"]
-        )
+        gpus = 0 if settings["accelerator"] == "cpu" or not Path("/dev/nvidiactl").exists() else settings["devices"]
         derived = {"timeout_min": NO_TIME_LIMIT, "gpus_per_node": gpus}
     typed = [item for item in job.overrides if key_of(item).startswith(("hydra", "cluster"))]
     return [*(f"hydra.launcher.{key}={value}" for key, value in derived.items()), *typed]

@@ -91,9 +91,7 @@ def _train(settings: Train, folder: RunFolder, stack: ExitStack) -> None:
             flush=True,
         )
         tracker = WandbTracker(folder, settings.model_dump()) if settings.logger["name"] == "wandb" else None
-        journal = Journal(
-            folder, module.step if resumed else None, settings.steps, settings.batch_size, tracker
-        )
+        journal = Journal(folder, module.step if resumed else None, settings.steps, settings.batch_size, tracker)
         stack.callback(journal.close)
 
     cadence = Cadence(
@@ -104,9 +102,7 @@ def _train(settings: Train, folder: RunFolder, stack: ExitStack) -> None:
         settings.checkpoint_minutes,
     )
     lifecycle = Lifecycle(cadence, checkpoints, validation, settings.monitor, journal, resumed)
-    with closing(
-        RemainingBatches(samples, settings.batch_size, range(module.step, settings.steps), workers)
-    ) as data:
+    with closing(RemainingBatches(samples, settings.batch_size, range(module.step, settings.steps), workers)) as data:
         make_trainer(device, settings.devices, settings.nodes, [lifecycle]).fit(module, datamodule=data)
 
     for number in STOP_SIGNALS:  # All is saved, so the test can stop at once.
@@ -116,9 +112,7 @@ def _train(settings: Train, folder: RunFolder, stack: ExitStack) -> None:
         evaluated = {"kind": "run", "step": module.step} | describe_generator(
             module.inference_generator, settings.image_size
         )
-        results = write_results(
-            folder.path, test, scores, settings.protocol.name, settings.protocol.bands, evaluated
-        )
+        results = write_results(folder.path, test, scores, settings.protocol.name, settings.protocol.bands, evaluated)
         journal.close(results)
         folder.update_status(state="finished", step=module.step, unreadable_images=len(unreadable.names()))
         print_results(results, folder.path)

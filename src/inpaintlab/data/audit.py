@@ -51,9 +51,7 @@ def image_problems(train: Listing, val: Listing) -> list[str]:
         if unreadable:
             problems.append(f"{len(unreadable):,} {side} images are unreadable:{abridge(unreadable, LISTED)}")
     if leaks:
-        problems.append(
-            f"{len(leaks):,} training images are identical to validation images:{abridge(leaks, LISTED)}"
-        )
+        problems.append(f"{len(leaks):,} training images are identical to validation images:{abridge(leaks, LISTED)}")
     return problems
 
 
@@ -63,9 +61,7 @@ class HoleSummary(NamedTuple):
 
     @staticmethod
     def of(hole: Hole) -> "HoleSummary":
-        return HoleSummary(
-            hole_ratio(hole), hole_ratio(np.concatenate([hole[0], hole[-1], hole[:, 0], hole[:, -1]]))
-        )
+        return HoleSummary(hole_ratio(hole), hole_ratio(np.concatenate([hole[0], hole[-1], hole[:, 0], hole[:, -1]])))
 
 
 def polarity_problems(holes: list[HoleSummary]) -> list[str]:
@@ -83,7 +79,5 @@ def histogram(ratios: NDArray) -> str:
     counts, edges = np.histogram(ratios, bins=10, range=(0, 1))
     lines = [f"Hole ratios of {len(ratios)} masks: mean {ratios.mean():.3f}, deviation {ratios.std():.3f}"]
     for count, low in zip(counts, edges):
-        lines.append(
-            f"  {low:.1f}-{low + 0.1:.1f} {count / len(ratios):4.0%} {'#' * round(40 * count / counts.max())}"
-        )
+        lines.append(f"  {low:.1f}-{low + 0.1:.1f} {count / len(ratios):4.0%} {'#' * round(40 * count / counts.max())}")
     return "\n".join(lines)

@@ -46,9 +46,7 @@ def celebahq(root: str, split: str = "mswtn", val_list: str | None = None) -> Sp
     # The index decides, so every layout of the full set gives the same photos.
     count = max(1, round(len(images) * VALIDATION_IMAGES[split] / IMAGES))
     hashes = np.array([hash_of(str(index)) for index in indices], np.uint64)
-    return splits.by_choice(
-        images, hashes <= np.sort(hashes)[count - 1], f"the {count:,} lowest hashes of the index"
-    )
+    return splits.by_choice(images, hashes <= np.sort(hashes)[count - 1], f"the {count:,} lowest hashes of the index")
 
 
 def _zero_based(images: Listing, numbers: list[int]) -> list[int]:

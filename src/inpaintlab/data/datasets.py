@@ -13,9 +13,7 @@ def folder(root: str, val_fraction: float = 0.1, val_list: str | None = None) ->
     splits.require_folder_of_images(base)
     if val_list:
         images = splits.photos_in(base)
-        return splits.by_choice(
-            images, splits.in_list(images, Path(val_list)), f"the list {Path(val_list).name}"
-        )
+        return splits.by_choice(images, splits.in_list(images, Path(val_list)), f"the list {Path(val_list).name}")
     return splits.by_folders(base) or splits.by_hash(splits.photos_in(base), val_fraction)
 
 
@@ -41,9 +39,7 @@ def places365(root: str, resolution: str | int = 256, val_list: str | None = Non
 
     def photos_in(side: Path | None) -> Listing:
         if side is None:
-            expected = (
-                "data_256/ and val_256/ (or _large), also inside their archives' names; or train/ and val/"
-            )
+            expected = "data_256/ and val_256/ (or _large), also inside their archives' names; or train/ and val/"
             raise splits.unrecognised(base, "Places365", expected)
         return splits.photos_in(side)
 

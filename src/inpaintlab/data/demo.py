@@ -35,9 +35,7 @@ def demo() -> Split:
                 for photo in photos:
                     _write_tiles(photo, root / side)
             (root / ".complete").touch()
-    return Split(
-        "whole photos held out", False, lambda: photos_in(root / "train"), lambda: photos_in(root / "val")
-    )
+    return Split("whole photos held out", False, lambda: photos_in(root / "train"), lambda: photos_in(root / "val"))
 
 
 def _write_tiles(photo: str, folder: Path) -> None:
@@ -48,6 +46,4 @@ def _write_tiles(photo: str, folder: Path) -> None:
     image = resize_shorter_side(read_photo(path), SHORTER_SIDE)
     for top in range(0, image.height - TILE + 1, STRIDE):
         for left in range(0, image.width - TILE + 1, STRIDE):
-            save_png(
-                image.crop((left, top, left + TILE, top + TILE)), folder / f"{path.stem}-{top}-{left}.png"
-            )
+            save_png(image.crop((left, top, left + TILE, top + TILE)), folder / f"{path.stem}-{top}-{left}.png")

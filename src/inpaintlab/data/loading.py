@@ -1,6 +1,7 @@
 """Loading in worker processes."""
 
 import signal
+import sys
 from collections.abc import Generator, Iterable
 from typing import Any
 
@@ -45,6 +46,8 @@ def load(source: Any, requests: Iterable[Any], workers: int, pin_memory: bool = 
         collate_fn=_unchanged,
         pin_memory=pin_memory,
         worker_init_fn=_start_worker,
+        # A spawned rank would spawn its workers too, and each would import torch anew.
+        multiprocessing_context="fork" if workers and sys.platform == "linux" else None,
         generator=torch.Generator(),
     )
     items = iter(loader)

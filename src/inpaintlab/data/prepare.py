@@ -4,7 +4,7 @@ import io
 import os
 from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow.parquet
@@ -19,7 +19,10 @@ from inpaintlab.files.listing import key_of
 from inpaintlab.files.records import FORMAT_VERSION, read_record
 
 # Validation images are stored without loss, so they score exactly as the source does.
-ENCODINGS = {"train": (".jpg", "JPEG", {"quality": 95, "subsampling": 0}), "val": (".png", "PNG", {})}
+ENCODINGS: dict[str, tuple[str, dict[str, Any]]] = {
+    "train": (".jpg", "JPEG", {"quality": 95, "subsampling": 0}),
+    "val": (".png", "PNG", {}),
+}
 
 
 class Item(NamedTuple):
@@ -55,9 +58,7 @@ def prepare(root: Path, output: Path, size: int, split: str, val_list: str | Non
     jobs = (delayed(_convert)(item, output, size) for item in source.items)
     # Pillow releases the GIL while it decodes, resizes and encodes.
     results = Parallel(workers, prefer="threads", return_as="generator_unordered")(jobs)
-    problems = [
-        problem for problem in tqdm(results, total=source.count, unit="image", disable=None) if problem
-    ]
+    problems = [problem for problem in tqdm(results, total=source.count, unit="image", disable=None) if problem]
     write_json(output / splits.PREPARED, record | {"is_papers_split": source.is_papers, "complete": True})
     return problems
 
@@ -88,14 +89,12 @@ def _convert(item: Item, output: Path, size: int) -> str | None:
         return str(error)
     resized.info.clear()
     with replacing(target, durable=False) as partial:
-        resized.save(partial, encoding, **options)  # type: ignore[arg-type]
+        resized.save(partial, encoding, **options)
     return None
 
 
 def _from_folders(root: Path, split_name: str, val_list: str | None) -> Source:
-    named_like_celeba = (
-        "celeba" in root.resolve().name.lower() or root.resolve().name in celebahq.FLAT_FOLDERS
-    )
+    named_like_celeba = "celeba" in root.resolve().name.lower() or root.resolve().name in celebahq.FLAT_FOLDERS
     train, val = datasets.places_folders(root, "large")
     if val and train and (train.parent != root or train.name != "train"):
         split = datasets.places365(str(root), "large", val_list)
@@ -135,8 +134,6 @@ def _from_parquet(shards: list[Path]) -> Source:
             images = (image for batch in batches for image in batch["image"].to_pylist())
             for row, image in enumerate(images):
                 content = (image or {}).get("bytes") or b""
-                yield Item(
-                    content, f"row {row} of {shard}", str(side_of(shard)), f"{shard.stem}{os.sep}{row:07}"
-                )
+                yield Item(content, f"row {row} of {shard}", str(side_of(shard)), f"{shard.stem}{os.sep}{row:07}")
 
     return Source("the shards' own splits", False, sum(file.num_rows for file in files.values()), items())

@@ -76,9 +76,7 @@ def by_folders(root: Path, is_papers: bool = False) -> Split | None:
 def by_choice(images: Listing, is_val: NDArray[np.bool_], rule: str, is_papers: bool = False) -> Split:
     if is_val.all() or not is_val.any():
         side = "training" if is_val.all() else "validation"
-        raise InpaintlabError(
-            f"Splitting {len(images)} images of {images.folder} by {rule} leaves none for {side}"
-        )
+        raise InpaintlabError(f"Splitting {len(images)} images of {images.folder} by {rule} leaves none for {side}")
     return Split(rule, is_papers, lambda: images.select(~is_val), lambda: images.select(is_val))
 
 
@@ -108,9 +106,7 @@ def among(keys: list[str], wanted: list[str], source: Path, folder: Path) -> NDA
     """Which of `keys` are wanted. All the wanted ones must be there."""
     chosen = set(wanted)
     if missing := sorted(chosen.difference(keys)):
-        raise InpaintlabError(
-            f"{source} lists {len(missing):,} images that are not in {folder}: {abridge(missing)}"
-        )
+        raise InpaintlabError(f"{source} lists {len(missing):,} images that are not in {folder}: {abridge(missing)}")
     return np.array([key in chosen for key in keys])
 
 
@@ -124,19 +120,13 @@ def parquet_shards(root: Path) -> list[Path]:
 
 def require_folder_of_images(root: Path) -> None:
     if not root.is_dir():
-        raise InpaintlabError(
-            f"dataset.root: {root} {'is not a folder' if root.exists() else 'does not exist'}"
-        )
+        raise InpaintlabError(f"dataset.root: {root} {'is not a folder' if root.exists() else 'does not exist'}")
     if parquet_shards(root):
-        raise InpaintlabError(
-            f"{root} holds parquet shards. Run `inpaintlab prepare` on it, and use the result."
-        )
+        raise InpaintlabError(f"{root} holds parquet shards. Run `inpaintlab prepare` on it, and use the result.")
 
 
 def unrecognised(root: Path, dataset: str, expected: str) -> InpaintlabError:
-    found = sorted(
-        path.name + "/" * path.is_dir() for path in root.iterdir() if not path.name.startswith(".")
-    )
+    found = sorted(path.name + "/" * path.is_dir() for path in root.iterdir() if not path.name.startswith("."))
     return InpaintlabError(
         f"{root} is not a {dataset} layout. Found: {abridge(found, 8) or 'nothing'}. Expected: {expected}. "
         "For any other folder of images use dataset=folder."

@@ -44,9 +44,7 @@ class TrainingSet:
     ) -> None:
         self.images, self.masks, self.size, self.seed, self.zoom = images, masks, size, seed, zoom
         self.unreadable = unreadable
-        self.paired = (
-            masks.partners(images.folder.name) if isinstance(masks, MaskFolder) and masks.paired else None
-        )
+        self.paired = masks.partners(images.folder.name) if isinstance(masks, MaskFolder) and masks.paired else None
         if self.paired:
             self.paired.require_all(images)
         self.augment = albumentations.Compose(
@@ -73,9 +71,7 @@ class TrainingSet:
                 index, reason = int(rng.integers(len(self.images))), error
                 continue
             return image, self.drawn_hole(position) if hole is None else hole, index
-        raise InpaintlabError(
-            f"{MAX_REPLACEMENTS} training images in a row were unreadable. The last: {reason}"
-        )
+        raise InpaintlabError(f"{MAX_REPLACEMENTS} training images in a row were unreadable. The last: {reason}")
 
     def drawn_hole(self, position: int) -> Hole:
         return self.masks(self.size, self.size, np.random.default_rng([self.seed, MASKS, position]))

@@ -32,9 +32,7 @@ class ResidualDown(nn.Module):
         super().__init__()
         self.conv = EqualisedConv(inputs, inputs)
         self.down = EqualisedConv(inputs, outputs, stride=2, gain=math.sqrt(0.5), padding=0)
-        self.skip = EqualisedConv(
-            inputs, outputs, 1, stride=2, activate=False, gain=math.sqrt(0.5), bias=False
-        )
+        self.skip = EqualisedConv(inputs, outputs, 1, stride=2, activate=False, gain=math.sqrt(0.5), bias=False)
 
     def forward(self, x: Tensor) -> Tensor:
         return self.down(_Blur.apply(self.conv(x), 2)) + self.skip(_Blur.apply(x, 1))
@@ -49,9 +47,7 @@ def with_minibatch_deviation(x: Tensor, most: int) -> Tensor:
 
 
 class StyleGAN2(Discriminator):
-    def __init__(
-        self, image_size: int, width: int = 64, max_width: int | None = None, group: int = 4
-    ) -> None:
+    def __init__(self, image_size: int, width: int = 64, max_width: int | None = None, group: int = 4) -> None:
         super().__init__()
         self.group = group
         max_width = max_width or 8 * width

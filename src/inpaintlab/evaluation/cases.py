@@ -61,9 +61,7 @@ class Cases:
         """Files that are matched or written by name cannot tell a.jpg from a.png."""
         _, group, counts = np.unique(self.images.hashes(), return_inverse=True, return_counts=True)
         if clashes := self.images.select(counts[group] > 1).names():
-            raise InpaintlabError(
-                f"These images of {self.images.folder} differ only in suffix: {abridge(clashes)}"
-            )
+            raise InpaintlabError(f"These images of {self.images.folder} differ only in suffix: {abridge(clashes)}")
 
     def __getitem__(self, indices: Sequence[int]) -> list[Case]:
         return [case for index in indices for case in self._cases_of(index)]

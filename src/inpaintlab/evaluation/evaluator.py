@@ -66,9 +66,7 @@ class Evaluator:
     batch_size: int = 16
     workers: int = 0
 
-    def run(
-        self, generator: nn.Module | None, device: torch.device, progress: bool = False
-    ) -> list[Score] | None:
+    def run(self, generator: nn.Module | None, device: torch.device, progress: bool = False) -> list[Score] | None:
         """All ranks call this. Rank 0 gets every case's score, in order; the others get None."""
         rank, ranks = (dist.get_rank(), dist.get_world_size()) if dist.is_initialized() else (0, 1)
         own = range(rank, len(self.cases.images), ranks)
@@ -123,9 +121,7 @@ class Evaluator:
         else:
             stages = list(generator(hide(target, mask), mask))
             if not stages[-1].isfinite().all():
-                raise InpaintlabError(
-                    f"The generator's output is not finite, in the batch of {cases[0].path}"
-                )
+                raise InpaintlabError(f"The generator's output is not finite, in the batch of {cases[0].path}")
             stages = [(stage.float().clamp(0, 1) * 255).round() / 255 for stage in stages]
         changed = ((stages[-1] - target).abs().amax(1, keepdim=True) > 0.15) * (1 - mask)
         known_changed = (changed.sum((1, 2, 3)) / (1 - mask).sum((1, 2, 3)).clamp_min(1)).tolist()
@@ -153,9 +149,7 @@ class Evaluator:
         ]
         for name, embed in self.scorers.embeddings.items():
             real = {score.image_id: caches[name].known.get(score.image_id) for score in scores}
-            if absent := {
-                score.image_id: row for row, score in enumerate(scores) if real[score.image_id] is None
-            }:
+            if absent := {score.image_id: row for row, score in enumerate(scores) if real[score.image_id] is None}:
                 real |= zip(absent, embed(target[list(absent.values())]).cpu().numpy().copy())
             for score, filled in zip(scores, embed(output).cpu().numpy().copy()):
                 score.real[name], score.filled[name] = real[score.image_id], filled  # type: ignore[assignment]
@@ -163,9 +157,7 @@ class Evaluator:
 
 
 def _keep_few_pictures(scores: list[Score]) -> list[Score]:
-    kept = {id(score) for score in worst(scores)} | {
-        id(score) for score in scores if score.index < FIRST_PICTURES
-    }
+    kept = {id(score) for score in worst(scores)} | {id(score) for score in scores if score.index < FIRST_PICTURES}
     for score in scores:
         if id(score) not in kept:
             score.pictures = None

@@ -62,9 +62,7 @@ def summarise(scores: Sequence[Score], scorers: Scorers, bands: Bands = ()) -> d
         members = [score for score in scores if score.mask_set == name]
         mask_sets[name] = _group(members, scorers)
         mask_sets[name]["bands"] = {
-            f"{low:g}-{high:g}": _group(
-                [score for score in members if low < score.hole_ratio <= high], scorers
-            )
+            f"{low:g}-{high:g}": _group([score for score in members if low < score.hole_ratio <= high], scorers)
             for low, high in bands
         }
     # Pooling mask sets would put each original into a distribution twice, so those metrics are averaged.
@@ -111,9 +109,7 @@ def write_results(
         },
         "evaluated": dict(evaluated),
         # A generator of ours may redraw known pixels freely; a file that does was probably made for another mask.
-        "flagged": [
-            s.name for s in scores if s.known_changed > SUSPECT_SHARE and evaluated["kind"] == "predictions"
-        ],
+        "flagged": [s.name for s in scores if s.known_changed > SUSPECT_SHARE and evaluated["kind"] == "predictions"],
         "pictures": _write_pictures(folder / "pictures", scores),
     }
     rows = [
@@ -130,9 +126,7 @@ def _write_pictures(folder: Path, scores: Sequence[Score]) -> dict[str, list[dic
     """Strips of masked, filled and original: the first images under the last mask set, and the worst cases."""
     for stale in [*folder.glob("first-*.png"), *folder.glob("worst-*.png")]:
         stale.unlink()
-    first = [
-        score for score in scores if score.index < FIRST_PICTURES and score.mask_set == scores[-1].mask_set
-    ]
+    first = [score for score in scores if score.index < FIRST_PICTURES and score.mask_set == scores[-1].mask_set]
     listed: dict[str, list[dict[str, str]]] = {"first": [], "worst": []}
     for kind, chosen in (("first", first), ("worst", worst(scores))):
         for number, score in enumerate(chosen):

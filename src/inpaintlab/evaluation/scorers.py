@@ -24,9 +24,7 @@ class Scorers(nn.Module):
         )
         networks = sorted({names.DISTRIBUTION[name] for name in metrics if name in names.DISTRIBUTION})
         self.embeddings = nn.ModuleDict({name: EMBEDDINGS[name](pretrained) for name in networks})
-        self.weight_ids = {
-            name: weights_id(network) for name, network in {**self.lpips, **self.embeddings}.items()
-        }
+        self.weight_ids = {name: weights_id(network) for name, network in {**self.lpips, **self.embeddings}.items()}
 
     def paired(self, output: Tensor, target: Tensor, mask: Tensor) -> dict[str, list[float]]:
         values = pixel_metrics(output, target, mask, self.metrics)

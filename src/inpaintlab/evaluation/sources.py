@@ -55,13 +55,9 @@ class Predictions:
             files = list_images(folder / mask_set if (folder / mask_set).is_dir() else folder)
             partners = self.partners[mask_set] = Partners(files, "prediction")
             partners.require_all(images)
-            used = {
-                path for name in originals.names() for path in partners.candidates(name, images.folder / name)
-            }
+            used = {path for name in originals.names() for path in partners.candidates(name, images.folder / name)}
             if stray := [name for name in files.names() if files.folder / name not in used]:
-                raise InpaintlabError(
-                    f"{len(stray):,} predictions in {files.folder} match no image: {abridge(stray)}"
-                )
+                raise InpaintlabError(f"{len(stray):,} predictions in {files.folder} match no image: {abridge(stray)}")
 
     def __call__(self, case: Case) -> Pixels:
         path = self.partners[case.mask_set].find(case.name, case.path)
@@ -84,6 +80,4 @@ class InputWriter:
         name = f"{key_of(case.name)}.png"
         save_png(Image.fromarray(case.image), self.folder / "images" / name)
         save_png(Image.fromarray(_hidden(case)), self.folder / "masked" / case.mask_set / name)
-        save_png(
-            Image.fromarray(case.hole.view(np.uint8) * 255), self.folder / "masks" / case.mask_set / name
-        )
+        save_png(Image.fromarray(case.hole.view(np.uint8) * 255), self.folder / "masks" / case.mask_set / name)

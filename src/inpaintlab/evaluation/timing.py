@@ -33,9 +33,7 @@ def time_in_turn(works: Mapping[str, Work], repeats: int, device: torch.device) 
     """After two warm-up calls, each round times every candidate. Speed-ups are over the first, round by round."""
     first_calls = {name: _seconds(work, device) for name, work in works.items()}
     calls = {name: max(1, round(SHORTEST_SAMPLE / _seconds(work, device))) for name, work in works.items()}
-    rounds = [
-        {name: _seconds(work, device, calls[name]) for name, work in works.items()} for _ in range(repeats)
-    ]
+    rounds = [{name: _seconds(work, device, calls[name]) for name, work in works.items()} for _ in range(repeats)]
     reference = next(iter(works))
     return {
         name: {
@@ -58,9 +56,7 @@ def peak_memory(work: Work, device: torch.device) -> int:
         work()
     assert profile.kineto_results is not None
     changes = [event for event in profile.kineto_results.events() if event.name() == "[memory]"]
-    return max(
-        accumulate(event.nbytes() for event in sorted(changes, key=lambda event: event.start_ns())), default=0
-    )
+    return max(accumulate(event.nbytes() for event in sorted(changes, key=lambda event: event.start_ns())), default=0)
 
 
 def arithmetic_limit(device: torch.device, precision: str) -> float:

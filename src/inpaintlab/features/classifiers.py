@@ -38,9 +38,7 @@ class LayerFeatures(nn.Module):
         with torch.device("meta"):
             known = _alexnet() if name == "alexnet" else _vgg(name)
         if unknown := set(layers) - set(known):
-            raise InpaintlabError(
-                f"{name} has no layer {', '.join(sorted(unknown))}. It has {', '.join(known)}."
-            )
+            raise InpaintlabError(f"{name} has no layer {', '.join(sorted(unknown))}. It has {', '.join(known)}.")
         self.wanted = set(layers)
         self.names = list(known)[: 1 + max(list(known).index(layer) for layer in layers)]
         for before, layer in zip(self.names, self.names[1:]):

@@ -76,9 +76,7 @@ def load_part(network: nn.Module, path: Path, name: str) -> None:
     tensors = read_tensors(path)
     for key, own in network.state_dict().items():
         if key not in tensors or tensors[key].shape != own.shape:
-            raise InpaintlabError(
-                f"{path} does not hold {name} weights: {key} is missing or has another shape"
-            )
+            raise InpaintlabError(f"{path} does not hold {name} weights: {key} is missing or has another shape")
     network.load_state_dict({key: tensors[key].float().clone() for key in network.state_dict()}, assign=True)
     network.requires_grad_(False).eval()
 

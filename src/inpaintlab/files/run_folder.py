@@ -71,9 +71,7 @@ class RunFolder:
             settings = yaml.safe_load(self.config.read_bytes())
         except (OSError, yaml.YAMLError) as error:
             raise InpaintlabError(f"Cannot read {self.config}: {error}") from error
-        require_known_format(
-            settings.get("format_version") if isinstance(settings, dict) else None, self.config
-        )
+        require_known_format(settings.get("format_version") if isinstance(settings, dict) else None, self.config)
         return settings
 
     def write_settings(self, settings: Mapping[str, Any]) -> None:
@@ -103,9 +101,7 @@ class RunFolder:
             if self.config.exists():
                 self.settings()
             elif self.weights.exists() or self.results.exists() or any(self.checkpoints.glob("*.ckpt")):
-                raise InpaintlabError(
-                    f"{self.path} holds weights or results but no config.yaml. Use another run_dir."
-                )
+                raise InpaintlabError(f"{self.path} holds weights or results but no config.yaml. Use another run_dir.")
             return
         old, new = identity(self.settings()), identity(settings)
         if changed := [key for key in differences(old, new) if key not in MOVABLE]:
@@ -117,17 +113,11 @@ class RunFolder:
         if not self.last_checkpoint.exists():
             raise InpaintlabError(f"{self.last_checkpoint} is missing. {self.recovery_hint()}")
         if (self.status()["step"] or 0) > settings["steps"]:
-            raise InpaintlabError(
-                f"{self.path} is at step {self.status()['step']}, past steps={settings['steps']}"
-            )
+            raise InpaintlabError(f"{self.path} is at step {self.status()['step']}, past steps={settings['steps']}")
 
     def recovery_hint(self) -> str:
         names = ", ".join(path.name for path in self.numbered_checkpoints())
-        return (
-            f"To go on, move one of {names} to last.ckpt."
-            if names
-            else "To start again, use another run_dir."
-        )
+        return f"To go on, move one of {names} to last.ckpt." if names else "To start again, use another run_dir."
 
     @contextmanager
     def locked(self) -> Iterator[None]:

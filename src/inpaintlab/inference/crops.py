@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from itertools import product
+from itertools import pairwise, product
 
 import cv2
 import numpy as np
@@ -38,7 +38,7 @@ def _core(span: slice, limit: int, side: int) -> slice:
 def _tiles(start: int, length: int, side: int, limit: int) -> list[slice]:
     count = 1 if side >= limit else math.ceil(length / int(CORE * side - 1))
     edges = [start + length * index // count for index in range(count + 1)]
-    return [_around(first, last, side, limit) for first, last in zip(edges, edges[1:])]
+    return [_around(first, last, side, limit) for first, last in pairwise(edges)]
 
 
 def plan_crops(hole: Hole, size: int) -> list[Crop]:
@@ -55,9 +55,7 @@ def plan_crops(hole: Hole, size: int) -> list[Crop]:
     for label in np.flatnonzero(CONTEXT * stats[:, 2:4].max(1) > size):
         x, y, w, h, _ = stats[label]
         if label:
-            sides[label] = min(
-                max(size, _side_for(labels[y : y + h, x : x + w] == label)), max(height, width)
-            )
+            sides[label] = min(max(size, _side_for(labels[y : y + h, x : x + w] == label)), max(height, width))
 
     waiting = np.zeros(hole.shape, np.int32)  # The crop side that each pixel wants, until it is filled.
     sides[0] = 0

@@ -55,17 +55,13 @@ def _paste(patch: Patch, output: NDArray) -> None:
     if planes.shape[2] == 1:
         output = output.mean(2, keepdims=True)
     if patch.scaled != fills.shape:
-        output = cv2.resize(output, fills.shape[::-1], interpolation=cv2.INTER_CUBIC).reshape(
-            *fills.shape, -1
-        )
+        output = cv2.resize(output, fills.shape[::-1], interpolation=cv2.INTER_CUBIC).reshape(*fills.shape, -1)
     values = output[fills].clip(0, 1) * _white(planes)
     planes[patch.crop.box][fills] = np.rint(values) if planes.dtype.kind == "u" else values
 
 
 class Filler:
-    def __init__(
-        self, generator: nn.Module, size: int, device: torch.device, precision: str, compile: bool
-    ) -> None:
+    def __init__(self, generator: nn.Module, size: int, device: torch.device, precision: str, compile: bool) -> None:
         self.generator, self.size, self.device, self.precision = generator.to(device), size, device, precision
         self.compiled = compile
         self.call = compile_for_inference(generator) if compile else generator
@@ -93,9 +89,7 @@ class Filler:
         with torch.no_grad(), autocast(self.device, self.precision):
             output = self.call(masked, mask)[-1].float()
         if not output.isfinite().all():
-            raise InpaintlabError(
-                "The generator's output is not finite. Are the known pixels, and its weights?"
-            )
+            raise InpaintlabError("The generator's output is not finite. Are the known pixels, and its weights?")
         return output.permute(0, 2, 3, 1).cpu().numpy()
 
 
@@ -103,4 +97,10 @@ def compile_for_inference(generator: nn.Module) -> Callable[..., tuple[torch.Ten
     """Freezing folds the weights' scaling, casts and packing into constants."""
     from torch._inductor import config
 
-    return config.patch(freezing=True)(torch.compile(generator, dynamic=False).__call__)
+    compiled = torch.compile(generator, dynamic=False)
+
+    def call(masked: torch.Tensor, mask: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        with config.patch(freezing=True):  # Dynamo reads it too, so it cannot be one of inductor's `options`.
+            return compiled(masked, mask)
+
+    return call

@@ -6,6 +6,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
 from inpaintlab.errors import InpaintlabError
 from inpaintlab.files.atomic import replacing
@@ -17,7 +18,7 @@ from inpaintlab.inference.inpainter import fit_hole
 from inpaintlab.inference.photo import Photo
 
 BATCH_PIXELS = 4_000_000  # Photos are gathered into one batch until they hold this many.
-ENCODINGS = {
+ENCODINGS: dict[str, tuple[str, dict[str, Any]]] = {
     ".png": ("PNG", {"compress_level": 1}),
     ".tif": ("TIFF", {"compression": "tiff_lzw"}),
     ".tiff": ("TIFF", {"compression": "tiff_lzw"}),
@@ -42,9 +43,7 @@ class Prediction:
         self.partners = Partners(list_images(masks), "mask") if masks.is_dir() else None
         self.to_one_file = output.suffix.lower() in SUFFIXES and not output.is_dir()
         if self.to_one_file and (images.is_dir() or output.suffix.lower() not in ENCODINGS):
-            raise InpaintlabError(
-                f"The output {output} must be a folder or, for one photo, a .png or .tif file"
-            )
+            raise InpaintlabError(f"The output {output} must be a folder or, for one photo, a .png or .tif file")
 
         folder = images if images.is_dir() else images.parent
         names = list_images(images).photos().names() if images.is_dir() else [images.name]
@@ -55,9 +54,7 @@ class Prediction:
             others = [path.resolve() for path in (masks, output) if path.resolve() != folder.resolve()]
             others = [path for path in others if path.is_relative_to(folder.resolve())]
             names = [
-                name
-                for name in names
-                if not any((folder.resolve() / name).is_relative_to(path) for path in others)
+                name for name in names if not any((folder.resolve() / name).is_relative_to(path) for path in others)
             ]
         if not names:
             raise InpaintlabError(f"{images} holds no photos")
@@ -84,14 +81,10 @@ class Prediction:
                     mask = self.partners.find(task.name, task.photo) if self.partners else self.masks
                     with opened(task.photo) as image:
                         photo = Photo.of(image)
-                    batch.append(
-                        (task, photo, fit_hole(read_mask(mask), photo.pixels, dilate, mask, task.photo))
-                    )
+                    batch.append((task, photo, fit_hole(read_mask(mask), photo.pixels, dilate, mask, task.photo)))
                 except InpaintlabError as error:
                     yield str(error)
-                is_full = (
-                    len(batch) >= filler.batch_size or sum(gap.size for _, _, gap in batch) > BATCH_PIXELS
-                )
+                is_full = len(batch) >= filler.batch_size or sum(gap.size for _, _, gap in batch) > BATCH_PIXELS
                 if is_full or task is self.tasks[-1]:
                     filler.fill(job for _, photo, gap in batch for job in photo.jobs(gap))
                     yield from (future.result() for future in saving)

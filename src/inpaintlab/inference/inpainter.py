@@ -37,9 +37,7 @@ def load(
         raise InpaintlabError(f"The device {device} cannot be used: {str(error).splitlines()[0]}") from error
     precision = resolve_precision(precision, place)
     weights = read_weights(run)
-    return Inpainter(
-        Filler(weights.build(allow_class), weights.architecture.image_size, place, precision, compile)
-    )
+    return Inpainter(Filler(weights.build(allow_class), weights.architecture.image_size, place, precision, compile))
 
 
 class Inpainter:
@@ -113,11 +111,7 @@ def _read_mask(mask: Any, hole: str) -> Hole:
             levels = np.moveaxis(levels, 0, -1)
         if levels.ndim == 3 and levels.shape[2] in (2, 4) and levels.dtype == np.uint8:
             return hole_of_image(Image.fromarray(levels), hole)
-        if (
-            levels.ndim not in (2, 3)
-            or levels.shape[2:] not in ((), (1,), (3,))
-            or levels.dtype.kind not in "buif"
-        ):
+        if levels.ndim not in (2, 3) or levels.shape[2:] not in ((), (1,), (3,)) or levels.dtype.kind not in "buif":
             raise ValueError(f"it has shape {levels.shape} and type {levels.dtype}")
         return hole_of_levels(levels.mean(2) if levels.ndim == 3 else levels, hole)
     except ValueError as error:
@@ -129,13 +123,11 @@ def fit_hole(
 ) -> Hole:
     """Checks a hole against its photo and widens it by `dilate` pixels each way."""
     if hole.shape != pixels.shape[:2]:
-        raise InpaintlabError(
-            f"{mask_name} is {size_text(hole.shape)}, but {name} is {size_text(pixels.shape)}"
-        )
+        raise InpaintlabError(f"{mask_name} is {size_text(hole.shape)}, but {name} is {size_text(pixels.shape)}")
     if dilate < 0:
         raise InpaintlabError(f"dilate must be 0 or more, not {dilate}")
     if (ratio := hole_ratio(hole)) > NEARLY_FULL:
-        message = f"{mask_name} makes {ratio:.0%} of {name} a hole. If its polarity is inverted, change `hole` (--hole)."
+        message = f"{mask_name} makes {ratio:.0%} of {name} a hole. Is its polarity inverted? See --hole."
         warnings.warn(message, stacklevel=3)
     hole = np.ascontiguousarray(hole)
     if dilate and ratio:  # The time of a distance transform does not grow with the radius.

@@ -35,9 +35,7 @@ class Photo:
         if deep and not image.mode.startswith("I;16"):
             raise ValueError("it has 16-bit colour or alpha, which would be cut to 8 bits")
         upright = ImageOps.exif_transpose(image)
-        if upright.mode in ("P", "PA", "1") or (
-            upright.mode in ("L", "RGB") and upright.has_transparency_data
-        ):
+        if upright.mode in ("P", "PA", "1") or (upright.mode in ("L", "RGB") and upright.has_transparency_data):
             upright = upright.convert(
                 ("L" if upright.mode in ("1", "L") else "RGB") + "A" * upright.has_transparency_data
             )
@@ -48,9 +46,9 @@ class Photo:
         # The rest of EXIF stays behind: its thumbnail would show what was in the hole.
         exif = Image.Exif()
         exif.update({tag: value for tag, value in image.getexif().items() if tag in DESCRIPTIVE_TAGS})
-        pixels = np.array(upright, np.uint16 if mode == "I;16" else np.uint8)
+        pixels: NDArray = np.array(upright, np.uint16 if mode == "I;16" else np.uint8)
         return Photo(
-            np.atleast_3d(~pixels if mode == "CMYK" else pixels),
+            np.atleast_3d(255 - pixels if mode == "CMYK" else pixels),
             mode,
             info | ({"exif": exif.tobytes()} if exif else {}),
         )
@@ -61,7 +59,7 @@ class Photo:
         return [(colour_of(self.pixels), hole), *black]
 
     def image(self) -> Image.Image:
-        pixels = ~self.pixels if self.mode == "CMYK" else self.pixels
+        pixels = 255 - self.pixels if self.mode == "CMYK" else self.pixels
         image = Image.frombytes(self.mode, pixels.shape[1::-1], pixels.data)
         image.info.update(self.info)
         return image

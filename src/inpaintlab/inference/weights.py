@@ -39,9 +39,7 @@ class Weights:
     def load_into(self, generator: nn.Module) -> None:
         own = generator.state_dict()
         keys = {**own, **self.tensors}
-        if wrong := [
-            k for k in keys if k not in own or k not in self.tensors or own[k].shape != self.tensors[k].shape
-        ]:
+        if wrong := [k for k in keys if k not in own or k not in self.tensors or own[k].shape != self.tensors[k].shape]:
             raise InpaintlabError(
                 f"The weights in {self.path} do not fit this model. They are for {self.architecture.target} "
                 f"with {self.architecture.arguments}. Missing, extra or of another shape: {abridge(wrong, 3)}"
@@ -76,8 +74,7 @@ def require_size(generator: nn.Module, size: int) -> None:
 
 def save_weights(path: Path, generator: nn.Module, architecture: Architecture) -> None:
     tensors = {
-        key: value.cpu().clone(memory_format=torch.contiguous_format)
-        for key, value in generator.state_dict().items()
+        key: value.cpu().clone(memory_format=torch.contiguous_format) for key, value in generator.state_dict().items()
     }
     metadata = {"format_version": str(FORMAT_VERSION), "architecture": json.dumps(asdict(architecture))}
     content = memoryview(safetensors.torch.save(tensors, metadata))

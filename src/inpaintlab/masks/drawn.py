@@ -80,11 +80,9 @@ class FreeForm(_Regime):
             width, height = int(across * side), int(down * side)
             canvas.box(x * SIDE - width / 2, y * SIDE - height / 2, width, height)
         for _ in range(_uniform_count(self.strokes, strokes)):
-            vertices, width = self._stroke(rng)
-            flipped = [
-                (SIDE - x if flip_x < 0.5 else x, SIDE - y if flip_y < 0.5 else y) for x, y in vertices
-            ]
-            canvas.stroke(flipped, width)
+            vertices, brush = self._stroke(rng)
+            flipped = [(SIDE - x if flip_x < 0.5 else x, SIDE - y if flip_y < 0.5 else y) for x, y in vertices]
+            canvas.stroke(flipped, brush)
 
     @staticmethod
     def _stroke(rng: np.random.Generator) -> tuple[list[tuple[float, float]], float]:

@@ -17,9 +17,7 @@ class MaskFolder:
     `within` lists the subfolders in which a published set keeps these masks; the first that exists is used.
     """
 
-    def __init__(
-        self, root: str, hole: str = "white", paired: bool = False, within: list[str] | None = None
-    ) -> None:
+    def __init__(self, root: str, hole: str = "white", paired: bool = False, within: list[str] | None = None) -> None:
         if hole not in ("white", "black"):
             raise InpaintlabError(f"The hole is white or black, not {hole!r}")
         folders = (Path(root, name) for name in within or [])

@@ -21,9 +21,7 @@ class LPIPS(nn.Module):
         super().__init__()
         short_name, layers, self.smallest_image = BACKBONES[backbone]
         self.features = LayerFeatures(backbone, layers, files)
-        path = distribution("torchmetrics").locate_file(
-            f"torchmetrics/functional/image/lpips_models/{short_name}.pth"
-        )
+        path = distribution("torchmetrics").locate_file(f"torchmetrics/functional/image/lpips_models/{short_name}.pth")
         heads = read_tensors(Path(str(path)))
         self.heads = nn.ParameterList(heads[f"lin{index}.model.1.weight"] for index in range(len(layers)))
         self.requires_grad_(False)

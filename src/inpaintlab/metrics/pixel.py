@@ -25,9 +25,7 @@ def ssim(output: Tensor, target: Tensor) -> Tensor:
     moments = torch.cat([x, y, x * x + y * y, x * y], 1).contiguous(memory_format=torch.channels_last)
     offsets = torch.arange(SSIM_WINDOW, device=x.device) - SSIM_WINDOW // 2
     window = (-0.5 * (offsets / SSIM_SIGMA) ** 2).softmax(0).expand(12, 1, 1, -1)
-    mean_x, mean_y, squares, products = F.conv2d(
-        F.conv2d(moments, window, groups=12), window.mT, groups=12
-    ).chunk(4, 1)
+    mean_x, mean_y, squares, products = F.conv2d(F.conv2d(moments, window, groups=12), window.mT, groups=12).chunk(4, 1)
     structure = (2 * (products - mean_x * mean_y) + 0.03**2) / (squares - mean_x**2 - mean_y**2 + 0.03**2)
     mean_x, mean_y = mean_x + 0.5, mean_y + 0.5
     luminance = (2 * mean_x * mean_y + 0.01**2) / (mean_x**2 + mean_y**2 + 0.01**2)

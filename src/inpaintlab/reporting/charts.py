@@ -22,9 +22,7 @@ def colour(position: int) -> str:
 
 def charts(rows: Sequence[Row]) -> Iterator[bytes]:
     """Rows are told apart by `colour`; the page writes the legend, so no name passes through matplotlib."""
-    columns = [
-        column for column in rows[0].results[0].per_image[0] if column in rows[0].results[0].record["metrics"]
-    ]
+    columns = [column for column in rows[0].results[0].per_image[0] if column in rows[0].results[0].record["metrics"]]
     metric = "psnr" if "psnr" in columns else next(iter(rows[0].results[0].record["metrics"]))
     plots = (
         ("Validation", "step", title_of("psnr")),
@@ -33,8 +31,7 @@ def charts(rows: Sequence[Row]) -> Iterator[bytes]:
         ("Quality against cost", "GMAC an image", title_of(metric)),
     )
     validation, training, by_ratio, by_cost = axes = [
-        Figure((4.4, 3.1), layout="constrained").add_subplot(title=title, xlabel=x, ylabel=y)
-        for title, x, y in plots
+        Figure((4.4, 3.1), layout="constrained").add_subplot(title=title, xlabel=x, ylabel=y) for title, x, y in plots
     ]
     for position, row in enumerate(rows):
         for result in row.results:

@@ -34,9 +34,7 @@ class Result:
         evaluated = self.record["evaluated"]
         if evaluated.get("name") or not self.settings:
             return {"name": evaluated.get("name") or evaluated["source"]}
-        settings = {
-            key: value for key, value in identity(self.settings).items() if not key.startswith(UNRELATED)
-        }
+        settings = {key: value for key, value in identity(self.settings).items() if not key.startswith(UNRELATED)}
         if settings["init_from"]:  # Each seed starts from its own run.
             settings["init_from"] = re.sub(r"-seed\d+(.*)-\w{8}$", r"\1", Path(settings["init_from"]).name)
         source = Path(evaluated.get("source", "")).name
@@ -76,9 +74,7 @@ def gather(roots: Sequence[Path]) -> tuple[list[Result], list[Problem]]:
     for root in roots:
         if not root.exists():
             raise InpaintlabError(f"{root} does not exist")
-    folders = (
-        folder.resolve() for root in roots for folder in _folders(root if root.is_dir() else root.parent)
-    )
+    folders = (folder.resolve() for root in roots for folder in _folders(root if root.is_dir() else root.parent))
     results, problems = [], []
     for folder in dict.fromkeys(folders):
         run = RunFolder(folder)
@@ -91,9 +87,7 @@ def gather(roots: Sequence[Path]) -> tuple[list[Result], list[Problem]]:
             else:
                 state = {"running": "running or killed"}.get(status["state"], status["state"])
                 step = "" if status["step"] is None else f" at step {status['step']}"
-                problems.append(
-                    Problem(folder, state + step + (f": {status['error']}" if status.get("error") else ""))
-                )
+                problems.append(Problem(folder, state + step + (f": {status['error']}" if status.get("error") else "")))
         except InpaintlabError as error:
             problems.append(Problem(folder, str(error)))
     if not results and not problems:
@@ -118,20 +112,14 @@ def by_protocol(results: Sequence[Result]) -> dict[str, list[Row]]:
 
 def _labels(firsts: list[Result]) -> list[str]:
     """The model, the choices that vary, and then any settings that still tell two rows apart."""
-    choices = [
-        result.settings["labels"] for result in firsts if result.settings and "name" not in result.treatment
-    ]
-    varying = [
-        group for group in (choices[0] if choices else ()) if len({labels[group] for labels in choices}) > 1
-    ]
+    choices = [result.settings["labels"] for result in firsts if result.settings and "name" not in result.treatment]
+    varying = [group for group in (choices[0] if choices else ()) if len({labels[group] for labels in choices}) > 1]
 
     def short(result: Result) -> str:
         if "name" in result.treatment or not result.settings:
             return result.record["evaluated"].get("name") or Path(result.treatment["name"]).name
         labels = result.settings["labels"]
-        named = [
-            f"{group}={labels[group]}" for group in varying if group != "model" and labels[group] != "none"
-        ]
+        named = [f"{group}={labels[group]}" for group in varying if group != "model" and labels[group] != "none"]
         return " ".join([labels["model"], *named])
 
     shorts = [short(result) for result in firsts]

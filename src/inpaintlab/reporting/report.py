@@ -31,9 +31,7 @@ def write_report(
     protocols = by_protocol(results)
     labels = [row.label for rows in protocols.values() for row in rows]
     if baseline and baseline not in labels:
-        raise InpaintlabError(
-            f"No row is named {baseline!r}. The rows are: {'; '.join(dict.fromkeys(labels))}"
-        )
+        raise InpaintlabError(f"No row is named {baseline!r}. The rows are: {'; '.join(dict.fromkeys(labels))}")
 
     opening = [tables.problem_table(problems)] if problems else []
     opening += [tables.protocol_table(protocols)] if len(protocols) > 1 else []
@@ -41,9 +39,7 @@ def write_report(
     closing = list(tables.reported_tables(papers))
     everything = [*opening, *(table for part in parts for table in part["tables"]), *closing]
 
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("inpaintlab.reporting", "."), autoescape=True
-    )
+    environment = jinja2.Environment(loader=jinja2.PackageLoader("inpaintlab.reporting", "."), autoescape=True)
     page = environment.get_template("page.html.jinja").render(
         question=question, opening=opening, parts=parts, closing=closing
     )
@@ -68,22 +64,17 @@ def _part(protocol_id: str, rows: list[Row], baseline: str | None) -> dict[str, 
         "legend": [(colour(position), row.label) for position, row in enumerate(rows)],
         "charts": [_data_url("image/svg+xml", chart) for chart in charts(rows)],
         "side_by_side": _side_by_side(rows),
-        "worst": [
-            (row.label, [(name, _picture(strip)) for name, strip in _strips(row, "worst")]) for row in rows
-        ],
+        "worst": [(row.label, [(name, _picture(strip)) for name, strip in _strips(row, "worst")]) for row in rows],
     }
 
 
 def _strips(row: Row, kind: str) -> list[tuple[str, Image.Image]]:
     result = row.results[0]
     paths = [
-        result.folder / "pictures" / f"{kind}-{number}.png"
-        for number in range(len(result.record["pictures"][kind]))
+        result.folder / "pictures" / f"{kind}-{number}.png" for number in range(len(result.record["pictures"][kind]))
     ]
     return [
-        (case["image"], read_photo(path))
-        for case, path in zip(result.record["pictures"][kind], paths)
-        if path.exists()
+        (case["image"], read_photo(path)) for case, path in zip(result.record["pictures"][kind], paths) if path.exists()
     ]
 
 

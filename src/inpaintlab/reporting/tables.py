@@ -31,9 +31,7 @@ class Table:
 
 
 def title_of(metric: str) -> str:
-    return (
-        f"{TITLES.get(metric, metric.upper().replace('_', '-'))} {'↑' if metric in HIGHER_IS_BETTER else '↓'}"
-    )
+    return f"{TITLES.get(metric, metric.upper().replace('_', '-'))} {'↑' if metric in HIGHER_IS_BETTER else '↓'}"
 
 
 def _number(metric: str, value: float, sign: str = "") -> str:
@@ -50,9 +48,7 @@ def sections(rows: Sequence[Row]) -> dict[str, Section]:
 
 
 def metrics_of(rows: Sequence[Row]) -> list[str]:
-    return list(
-        {metric: None for row in rows for result in row.results for metric in result.record["metrics"]}
-    )
+    return list({metric: None for row in rows for result in row.results for metric in result.record["metrics"]})
 
 
 def group_of(result: Result, section: Section) -> dict[str, Any]:
@@ -70,17 +66,12 @@ def summary_table(title: str, rows: Sequence[Row]) -> Table:
     reasons = {name: why for row in rows for name, why in row.results[0].record["unavailable"].items()}
     notes = ["Mean ± standard deviation over seeds; n is the number of images."]
     notes += [f"{name} is not available: {why}." for name, why in reasons.items()]
-    notes += [
-        f"Flagged: {row.label} changes known pixels greatly."
-        for row in rows
-        if row.results[0].record["flagged"]
-    ]
+    notes += [f"Flagged: {row.label} changes known pixels greatly." for row in rows if row.results[0].record["flagged"]]
     table = Table(title, " ".join(notes), ["masks", "row", "seeds", "n", *map(title_of, metrics)])
     for name, section in sections(rows).items():
         first = len(table.rows)
         table.rows += [
-            [name, row.label, str(len(row.results)), str(group_of(row.results[0], section)["n"])]
-            for row in rows
+            [name, row.label, str(len(row.results)), str(group_of(row.results[0], section)["n"])] for row in rows
         ]
         for metric in metrics:
             means = {}
@@ -91,9 +82,7 @@ def summary_table(title: str, rows: Sequence[Row]) -> Table:
                 if len(values):
                     means[position] = values.mean()
             if len(means) > 1:
-                winner = (max if metric in HIGHER_IS_BETTER else min)(
-                    means, key=lambda position: means[position]
-                )  # noqa: B023
+                winner = (max if metric in HIGHER_IS_BETTER else min)(means, key=lambda position: means[position])
                 table.best.add((winner, len(table.rows[winner]) - 1))
     return table
 
@@ -124,9 +113,7 @@ def comparison_table(rows: Sequence[Row], baseline: Row) -> Table:
         reference = {metric: _samples(baseline, section, metric) for metric in metrics}
         for row in rows:
             if row is not baseline:
-                cells = [
-                    _verdict(metric, _samples(row, section, metric), reference[metric]) for metric in metrics
-                ]
+                cells = [_verdict(metric, _samples(row, section, metric), reference[metric]) for metric in metrics]
                 table.rows.append([name, row.label, *cells])
     return table
 
@@ -137,13 +124,7 @@ def _verdict(metric: str, row: NDArray, baseline: NDArray) -> str:
     difference = compare(row, baseline)
     if difference.margin is None:
         return f"{_number(metric, difference.mean, '+')} untested"
-    word = (
-        "within noise"
-        if difference.is_noise
-        else "better"
-        if is_better(metric, difference.mean, 0)
-        else "worse"
-    )
+    word = "within noise" if difference.is_noise else "better" if is_better(metric, difference.mean, 0) else "worse"
     return f"{_number(metric, difference.mean, '+')} ± {_number(metric, difference.margin)} {word}"
 
 
@@ -152,9 +133,7 @@ def protocol_table(protocols: dict[str, list[Row]]) -> Table:
     first = next(iter(described.values()))
     keys = sorted({key for protocol in described.values() for key in differences(first, protocol)})
     note = "Results under different protocols are not comparable, so each has its own tables. These differ:"
-    return Table(
-        "Protocols", note, ["id", *keys], [[key, *(str(p[k]) for k in keys)] for key, p in described.items()]
-    )
+    return Table("Protocols", note, ["id", *keys], [[key, *(str(p[k]) for k in keys)] for key, p in described.items()])
 
 
 def problem_table(problems: Sequence[Problem]) -> Table:

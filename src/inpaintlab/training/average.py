@@ -6,9 +6,7 @@ import torch
 from torch import nn
 from torch.optim.swa_utils import get_ema_multi_avg_fn
 
-RAMP = (
-    0.05  # The half-life is at most this share of the images seen, so a short run leaves its first weights.
-)
+RAMP = 0.05  # The half-life is at most this share of the images seen, so a short run leaves its first weights.
 
 
 class MovingAverage(nn.Module):

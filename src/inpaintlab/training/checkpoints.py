@@ -32,9 +32,7 @@ class Checkpoints:
             "format_version": FORMAT_VERSION,
             "global_step": module.step,
             "architecture": asdict(self.architecture),
-            "generator": dict(
-                module.inference_generator.state_dict()
-            ),  # Shares its storage with `state_dict`.
+            "generator": dict(module.inference_generator.state_dict()),  # Shares its storage with `state_dict`.
             "state_dict": state,
             "updaters": {name: updater.state() for name, updater in module.updaters.items()},
             "progress": progress,
@@ -44,9 +42,7 @@ class Checkpoints:
             try:
                 torch.save(checkpoint, file)
             except RuntimeError as error:  # How torch reports a full disk.
-                raise (
-                    error.__context__ if isinstance(error.__context__, OSError) else OSError(str(error))
-                ) from error
+                raise (error.__context__ if isinstance(error.__context__, OSError) else OSError(str(error))) from error
         save_weights(self.folder.weights, module.inference_generator, self.architecture)
         if is_best:
             duplicate(numbered, self.folder.checkpoints / "best.ckpt")
@@ -68,9 +64,7 @@ class Checkpoints:
         try:
             module.load_state_dict(checkpoint["state_dict"] | pretrained)
         except RuntimeError as error:
-            raise InpaintlabError(
-                f"{self.folder.last_checkpoint} does not fit this run's networks"
-            ) from error
+            raise InpaintlabError(f"{self.folder.last_checkpoint} does not fit this run's networks") from error
         module.step = checkpoint["global_step"]
         for name, updater in module.updaters.items():
             updater.resumed = checkpoint["updaters"][name]

@@ -25,9 +25,7 @@ class RemainingBatches(LightningDataModule):
         assert self.trainer is not None
         self.close()
         rank, ranks = self.trainer.global_rank, self.trainer.world_size
-        requests = draws(
-            len(self.samples.images), self.samples.seed, self.batch_size, self.steps, rank, ranks
-        )
+        requests = draws(len(self.samples.images), self.samples.seed, self.batch_size, self.steps, rank, ranks)
         on_gpu = self.trainer.strategy.root_device.type == "cuda"
         self._stream = load(self.samples, requests, self.workers, pin_memory=on_gpu)
         return self._stream

@@ -69,14 +69,10 @@ class Journal:
         self.metrics.append(step, row)
         if self.speed:
             losses = [f"{name[5:]} {value:.3g}" for name, value in row.items() if name.startswith("loss/")]
-            self.bar.set_postfix_str(
-                ", ".join([f"{self.speed['images_per_second']:.1f} images/s", *losses]), False
-            )
+            self.bar.set_postfix_str(", ".join([f"{self.speed['images_per_second']:.1f} images/s", *losses]), False)
         if picture:
             save_png(picture, self.folder.path / "samples" / f"step-{step:09}.png")
-            scores = "  ".join(
-                f"{name[4:]} {value:.4g}" for name, value in row.items() if name.startswith("val/")
-            )
+            scores = "  ".join(f"{name[4:]} {value:.4g}" for name, value in row.items() if name.startswith("val/"))
             self.bar.write(f"step {step}  {scores}")
             sys.stdout.flush()
         if self.tracker:

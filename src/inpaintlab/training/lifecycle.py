@@ -29,9 +29,7 @@ class Cadence:
     checkpoint_minutes: float
 
 
-def score_generator(
-    evaluator: Evaluator, module: InpaintingGAN, progress: bool = False
-) -> list[Score] | None:
+def score_generator(evaluator: Evaluator, module: InpaintingGAN, progress: bool = False) -> list[Score] | None:
     generator = module.inference_generator.eval()
     try:
         return evaluator.run(generator, module.device, progress)
@@ -63,9 +61,7 @@ class Lifecycle(Callback):
         if trainer.received_sigterm:  # Lightning's handler ran first, and it would end the run with code 0.
             self.stop.signal_number = signal.SIGTERM
         if trainer.strategy.broadcast(module.step) != module.step:
-            raise InpaintlabError(
-                f"The ranks see different checkpoints: {self.checkpoints.folder.path} must be shared"
-            )
+            raise InpaintlabError(f"The ranks see different checkpoints: {self.checkpoints.folder.path} must be shared")
         if self.is_new:
             self._between_steps(module)
 
@@ -73,9 +69,7 @@ class Lifecycle(Callback):
         if self.journal:
             self.journal.start_step()
 
-    def on_train_batch_end(
-        self, trainer: Trainer, module: Any, outputs: Any, batch: Any, batch_idx: int
-    ) -> None:
+    def on_train_batch_end(self, trainer: Trainer, module: Any, outputs: Any, batch: Any, batch_idx: int) -> None:
         if self.journal:
             self.journal.end_step()
         self.losses.add(module.step, outputs)
@@ -119,9 +113,7 @@ class Lifecycle(Callback):
             return {}, None
         metrics = summarise(scores, self.validation.scorers)["metrics"]
         rows = [s.pictures for s in scores if s.index < FIRST_PICTURES and s.mask_set == scores[-1].mask_set]
-        return {name: value for name, value in metrics.items() if value is not None}, grid(
-            [r for r in rows if r]
-        )
+        return {name: value for name, value in metrics.items() if value is not None}, grid([r for r in rows if r])
 
     def _save(self, module: InpaintingGAN, is_best: bool) -> None:
         self.losses.settle()

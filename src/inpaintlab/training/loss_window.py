@@ -26,9 +26,7 @@ class LossWindow:
             dist.all_reduce(values.div_(dist.get_world_size()))
         for (step, name, _), value in zip(self._pending, values.tolist()):
             if not math.isfinite(value):
-                raise InpaintlabError(
-                    f"The loss `{name}` is {value} at step {step}. The last good checkpoint is kept."
-                )
+                raise InpaintlabError(f"The loss `{name}` is {value} at step {step}. The last good checkpoint is kept.")
             self.settled.setdefault(name, []).append(value)
         self._pending.clear()
 

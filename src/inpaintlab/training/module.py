@@ -70,9 +70,7 @@ class InpaintingGAN(LightningModule):
         self.average = MovingAverage(generator, options.ema_half_life) if options.ema_half_life else None
         self.updaters = {"generator": Updater(generator, optimizer, options.clip_norm)}
         if adversary:
-            self.updaters["discriminator"] = Updater(
-                adversary.discriminator, adversary.optimizer, options.clip_norm
-            )
+            self.updaters["discriminator"] = Updater(adversary.discriminator, adversary.optimizer, options.clip_norm)
         self.step = 0
         self.micro_batch_size = options.micro_batch_size or options.batch_size
         if options.activation_checkpointing:
@@ -113,7 +111,7 @@ class InpaintingGAN(LightningModule):
                 stages = tuple(composite(stage, image, mask) for stage in stages)
             output = stages[-1]
             losses = self.call["compare"](stages, image, mask)
-            total = sum(weight * losses[name] for name, weight in self.objective.weights.items())
+            total = sum((weight * losses[name] for name, weight in self.objective.weights.items()), image.new_zeros(()))
             if adversary:
                 with self.updaters["discriminator"].frozen():
                     losses["adversarial"] = adversary.loss.generator(self.call["judge"](output, masked, mask))
@@ -142,9 +140,7 @@ class InpaintingGAN(LightningModule):
                     self._backward(image, mask, len(image) / len(batch.image))
                     for image, mask in zip(batch.image.split(size), batch.mask.split(size))
                 ]
-                return {
-                    name: sum((part[name] for part in parts[1:]), first) for name, first in parts[0].items()
-                }
+                return {name: sum((part[name] for part in parts[1:]), first) for name, first in parts[0].items()}
             except torch.OutOfMemoryError:
                 if size == 1:
                     raise
@@ -154,9 +150,7 @@ class InpaintingGAN(LightningModule):
 
     def _reseed(self) -> None:
         """For generators with noise or dropout: the draws depend on the step, not on what ran before."""
-        seed = int(
-            np.random.SeedSequence([self.options.seed, self.step, self.global_rank]).generate_state(1)[0]
-        )
+        seed = int(np.random.SeedSequence([self.options.seed, self.step, self.global_rank]).generate_state(1)[0])
         torch.default_generator.manual_seed(seed)
         if self.device.type == "cuda":
             torch.cuda.manual_seed(seed)

@@ -66,9 +66,7 @@ class WandbTracker:
 
         if step < self.run.step:  # Done again after a kill, and already on the server.
             return
-        panels = (
-            {"samples": wandb.Image(picture, caption="masked, coarse, final, original")} if picture else {}
-        )
+        panels = {"samples": wandb.Image(picture, caption="masked, coarse, final, original")} if picture else {}
         self.run.log({"step": step, **values, **panels}, step=step, commit=True)
 
     def finish(self, results: Mapping[str, Any] | None) -> None:
@@ -80,9 +78,7 @@ class WandbTracker:
                 **results["metrics"],
                 **by_set,
             }
-            self.run.summary.update(
-                {f"test/{key.replace('.', '/')}": value for key, value in flatten(summary)}
-            )
+            self.run.summary.update({f"test/{key.replace('.', '/')}": value for key, value in flatten(summary)})
             if self.upload_weights:
                 self.run.log_artifact(self.folder.weights, name=f"weights-{self.run.id}", type="model")
         self.run.finish(exit_code=0 if results else 1)

@@ -6,6 +6,7 @@ from torch import Tensor, nn
 
 from inpaintlab.generators.mswtn.windows import Windows
 from inpaintlab.layers.equalised import EqualisedLinear
+from inpaintlab.layers.precision import full_precision
 
 
 class ContextualAttention(nn.Module):
@@ -35,10 +36,13 @@ class ContextualAttention(nn.Module):
         # With no valid key the paper's -3000 cancels in the softmax, so all keys count.
         allowed = allowed | (~reached if region is None else ~reached & region)
 
-        attended = F.scaled_dot_product_attention(
-            *(self._by_head(part) for part in (query, key, self.value(tokens))),
-            attn_mask=allowed.flatten(0, 1)[:, None],
-        )
+        heads = [self._by_head(part) for part in (query, key, self.value(tokens))]
+        # The CPU's 16-bit kernel is slower than its fp32 one on windows this small: fivefold in backward.
+        dtype = torch.promote_types(query.dtype, torch.float32) if x.device.type == "cpu" else query.dtype
+        with full_precision(x.device):
+            attended = F.scaled_dot_product_attention(
+                heads[0].to(dtype), heads[1].to(dtype), heads[2].to(dtype), allowed.flatten(0, 1)[:, None]
+            ).to(query.dtype)
         output = self.project(attended.transpose(1, 2).flatten(2))
         return windows.join(output), windows.join(reached.expand(-1, -1, tokens.shape[2], -1))
 

@@ -25,11 +25,7 @@ class PolarisedFusion(nn.Module):
         channel_weights = torch.cat(by_channel, -1).float().softmax(-1).split(self.widths, -1)
         pixel_weights = torch.cat(by_pixel, 1).mT.float().softmax(-1).chunk(len(flat), -1)
         gated = [
-            x
-            * (
-                (x * channels).sum(-1, keepdim=True).sigmoid()
-                + (x * pixels.mT).sum(1, keepdim=True).sigmoid()
-            )
+            x * ((x * channels).sum(-1, keepdim=True).sigmoid() + (x * pixels.mT).sum(1, keepdim=True).sigmoid())
             for x, channels, pixels in zip(flat, channel_weights, pixel_weights)
         ]
         return torch.cat([x.to(parts[0].dtype) for x in gated], -1).unflatten(1, parts[0].shape[1:3])

@@ -30,9 +30,7 @@ class Transformer(nn.Module):
         self.stages = nn.ModuleList(
             Stage(width, depth, design) for width, depth in zip(widths + widths[-2::-1], depths)
         )
-        self.merges = nn.ModuleList(
-            EqualisedConv(narrow, wide, stride=2) for narrow, wide in pairwise(widths)
-        )
+        self.merges = nn.ModuleList(EqualisedConv(narrow, wide, stride=2) for narrow, wide in pairwise(widths))
         self.ups = nn.ModuleList(UpAndAdd(wide, narrow) for wide, narrow in pairwise(reversed(widths)))
 
     def forward(self, x: Tensor, valid: Tensor) -> Tensor:

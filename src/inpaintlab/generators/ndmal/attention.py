@@ -46,9 +46,7 @@ class ChannelAttention(nn.Module):
     def __init__(self, channels: int, heads: int, deformable: bool) -> None:
         super().__init__()
         self.heads = heads
-        self.keys_values = (
-            DeformableKeysValues(channels) if deformable else _widen_and_filter(channels, 2 * channels)
-        )
+        self.keys_values = DeformableKeysValues(channels) if deformable else _widen_and_filter(channels, 2 * channels)
         self.temperature = nn.Parameter(torch.ones(heads))
         self.project = nn.Linear(channels, channels, bias=False)
 

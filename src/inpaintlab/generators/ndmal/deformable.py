@@ -66,9 +66,7 @@ def _blend(table: Tensor, rows: Tensor, weights: list[Tensor]) -> Tensor:
     # The 16-bit kernel is several times slower on rows shorter than a vector register.
     dtype = torch.promote_types(table.dtype, torch.float32) if table.shape[1] < 16 else table.dtype
     stacked = torch.stack(weights, dim=1).to(dtype)
-    return F.embedding_bag(rows, table.detach().to(dtype), per_sample_weights=stacked, mode="sum").to(
-        table.dtype
-    )
+    return F.embedding_bag(rows, table.detach().to(dtype), per_sample_weights=stacked, mode="sum").to(table.dtype)
 
 
 class _BilinearLookup(torch.autograd.Function):
@@ -94,9 +92,7 @@ class _BilinearLookup(torch.autograd.Function):
         table_gradient = torch.zeros_like(table)
         weights = _corner_weights(down.index_select(0, order), right.index_select(0, order))
         for shift, weight in zip((0, 1, ctx.pitch, ctx.pitch + 1), weights):
-            part = F.embedding_bag(
-                order, gradient, starts, per_sample_weights=weight.to(gradient.dtype), mode="sum"
-            )
+            part = F.embedding_bag(order, gradient, starts, per_sample_weights=weight.to(gradient.dtype), mode="sum")
             table_gradient = table_gradient + F.pad(part, (0, 0, shift, -shift))
 
         down_gradient = (gradient * slope_down).sum(1, dtype=down.dtype)
