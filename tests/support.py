@@ -7,6 +7,7 @@ import os
 import signal
 import sys
 import tempfile
+import threading
 import time
 from dataclasses import dataclass
 from pathlib import Path
@@ -36,7 +37,10 @@ def _main(arguments, log, folder, environment, setup):
     os.dup2(descriptor, 2)
     if setup:
         setup()
-    sys.exit(main(arguments))
+    try:
+        sys.exit(main(arguments))
+    finally:
+        threading._shutdown()  # As an interpreter does at exit; this is where joblib stops its workers.
 
 
 @dataclass

@@ -112,3 +112,13 @@ def test_check_reports_what_it_finds(tiny, photos):
     save(ImageOps.invert(box_mask()), Path("masks/m.png"))
     faults = "dataset.root=d", "mask=folder", "mask.root=masks", "recipe=mswtn", "pretrained.vgg16=absent.pth"
     cli("check", *tiny[1:], *faults).refused("broken.jpg", "twin.png", "v2.png", "inverted", "absent.pth")
+
+
+def test_one_corrupt_mask_is_replaced_and_check_names_it(tiny):
+    for index in range(3):
+        save(box_mask(), Path(f"masks/{index}.png"))
+    Path("masks/bad.png").write_text("")
+    options = *tiny[1:], "mask=folder", "mask.root=masks", "steps=12", "run_dir=run"
+    cli("check", *options).refused("1 masks are unreadable", "bad.png")
+    cli("train", *options).succeeded()
+    assert "bad.png" in Path("run/unreadable.txt").read_text()

@@ -25,7 +25,7 @@ def record_each_rank():
     from inpaintlab.training.lifecycle import Lifecycle
 
     sizes, all_reduce = [], dist.all_reduce
-    dist.all_reduce = lambda tensor, *rest: sizes.append(tensor.numel()) or all_reduce(tensor, *rest)
+    dist.all_reduce = lambda tensor, *rest, **named: sizes.append(tensor.numel()) or all_reduce(tensor, *rest, **named)
 
     def on_train_end(self, trainer, module):
         state = {key: value.contiguous() for key, value in module.state_dict().items()}

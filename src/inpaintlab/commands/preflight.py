@@ -18,6 +18,7 @@ from inpaintlab.files.pictures import grid, save_png, show_hole
 from inpaintlab.files.records import digest
 from inpaintlab.files.run_folder import RunFolder
 from inpaintlab.inference.weights import read_weights
+from inpaintlab.masks import MaskFolder
 
 SHEET_SIDE = 6
 MASKS_DRAWN = 500
@@ -90,7 +91,9 @@ class Preflight:
         sheet = job.folder / "check.png"
         save_png(grid([tiles[row * SHEET_SIDE : (row + 1) * SHEET_SIDE] for row in range(SHEET_SIDE)]), sheet)
         print(f"Contact sheet: {sheet}")
-        return audit.polarity_problems(holes) if "root" in settings.mask else []
+        if not isinstance(masks := getattr(samples.masks, "sampler", samples.masks), MaskFolder):
+            return []
+        return audit.polarity_problems(holes) + audit.mask_problems(masks.files)
 
 
 def _split(settings: Train) -> Split:

@@ -114,10 +114,10 @@ def _train(settings: Train, folder: RunFolder, stack: ExitStack) -> None:
         )
         results = write_results(folder.path, test, scores, settings.protocol.name, settings.protocol.bands, evaluated)
         journal.close(results)
-        folder.update_status(state="finished", step=module.step, unreadable_images=len(unreadable.names()))
+        folder.update_status(state="finished", step=module.step, unreadable_images=len(unreadable.entries()))
         print_results(results, folder.path)
-        if unreadable.names():
-            print(f"{len(unreadable.names())} unreadable training images were replaced: {unreadable.path}")
+        if unreadable.entries():
+            print(f"{len(unreadable.entries())} unreadable training files were replaced: {unreadable.path}")
         print(f"Pictures: {folder.path / 'samples'}", flush=True)
 
 

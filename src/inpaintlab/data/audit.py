@@ -1,14 +1,15 @@
 """Looking through a dataset and its masks for trouble."""
 
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 from joblib import Parallel, delayed
 from numpy.typing import NDArray
 from tqdm import tqdm
 
-from inpaintlab.files.images import Hole, UnreadableImage, read_photo
+from inpaintlab.files.images import Hole, UnreadableImage, read_hole, read_photo
 from inpaintlab.files.listing import Listing
 from inpaintlab.files.records import abridge, digest
 from inpaintlab.masks.combining import hole_ratio
@@ -16,23 +17,30 @@ from inpaintlab.masks.combining import hole_ratio
 CHUNK = 64
 LISTED = 20
 
+Reader = Callable[[Path], Any]
 
-def _pixel_ids(images: Listing, indices: range) -> list[str | UnreadableImage]:
+
+def _pixel_ids(images: Listing, indices: range, read: Reader) -> list[str | UnreadableImage]:
     ids: list[str | UnreadableImage] = []
     for index in indices:
         try:
-            ids.append(digest(read_photo(images.path(index)).tobytes()))
+            ids.append(digest(read(images.path(index)).tobytes()))
         except UnreadableImage as error:
             ids.append(UnreadableImage(str(error)))  # Without the traceback, which holds the image.
     return ids
 
 
-def _read_all(images: Listing, side: str) -> Iterator[str | UnreadableImage]:
+def _read_all(images: Listing, kind: str, read: Reader = read_photo) -> Iterator[str | UnreadableImage]:
     everything = range(len(images))
-    jobs = (delayed(_pixel_ids)(images, everything[start : start + CHUNK]) for start in everything[::CHUNK])
+    jobs = (delayed(_pixel_ids)(images, everything[start : start + CHUNK], read) for start in everything[::CHUNK])
     chunks = Parallel(-1, prefer="threads", return_as="generator")(jobs)
     ids = (pixels for chunk in chunks for pixels in chunk)
-    yield from tqdm(ids, f"reading {side}", len(images), leave=False, unit="image", disable=None)
+    yield from tqdm(ids, f"reading {kind}", len(images), leave=False, unit="image", disable=None)
+
+
+def mask_problems(masks: Listing) -> list[str]:
+    unreadable = [f"\n  {item}" for item in _read_all(masks, "masks", read_hole) if isinstance(item, UnreadableImage)]
+    return [f"{len(unreadable):,} masks are unreadable:{abridge(unreadable, LISTED)}"] if unreadable else []
 
 
 def image_problems(train: Listing, val: Listing) -> list[str]:

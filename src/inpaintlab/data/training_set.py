@@ -1,8 +1,9 @@
 """Training samples. Each depends only on the seed and its position in the run."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
+from typing import TypeVar
 
 import numpy as np
 import torch
@@ -29,6 +30,8 @@ import albumentations
 
 ORDER, CROPS, MASKS = range(3)  # Independent streams: changing the masks leaves order and crops alone.
 MAX_REPLACEMENTS = 20
+
+Read = TypeVar("Read")
 
 
 class TrainingSet:
@@ -62,19 +65,27 @@ class TrainingSet:
 
     def sample(self, index: int, position: int) -> tuple[Pixels, Hole, int]:
         rng = np.random.default_rng([self.seed, CROPS, position])
-        for _ in range(MAX_REPLACEMENTS):
-            try:
-                image, hole = self._crop(index, rng)
-            except UnreadableImage as error:
-                if self.unreadable:
-                    self.unreadable.add(self.images.name(index), str(error))
-                index, reason = int(rng.integers(len(self.images))), error
-                continue
-            return image, self.drawn_hole(position) if hole is None else hole, index
-        raise InpaintlabError(f"{MAX_REPLACEMENTS} training images in a row were unreadable. The last: {reason}")
+
+        def attempt(number: int) -> tuple[Pixels, Hole | None, int]:
+            chosen = int(rng.integers(len(self.images))) if number else index
+            return *self._crop(chosen, rng), chosen
+
+        image, hole, chosen = self._first_readable(attempt)
+        return image, self.drawn_hole(position) if hole is None else hole, chosen
 
     def drawn_hole(self, position: int) -> Hole:
-        return self.masks(self.size, self.size, np.random.default_rng([self.seed, MASKS, position]))
+        rng = np.random.default_rng([self.seed, MASKS, position])
+        return self._first_readable(lambda _: self.masks(self.size, self.size, rng))
+
+    def _first_readable(self, attempt: Callable[[int], Read]) -> Read:
+        for number in range(MAX_REPLACEMENTS):
+            try:
+                return attempt(number)
+            except UnreadableImage as error:
+                reason = str(error)
+                if self.unreadable:
+                    self.unreadable.add(reason)
+        raise InpaintlabError(f"{MAX_REPLACEMENTS} training files in a row were unreadable. The last: {reason}")
 
     def _crop(self, index: int, rng: np.random.Generator) -> tuple[Pixels, Hole | None]:
         side = round(self.size * self.zoom ** rng.random())

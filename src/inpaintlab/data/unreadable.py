@@ -1,6 +1,6 @@
 """The tally of training images that could not be read, shared by all workers and ranks through a file."""
 
-import json
+import os
 import sys
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,18 +18,18 @@ class UnreadableLog:
     path: Path
     limit: int
 
-    def names(self) -> set[str]:
-        lines = self.path.read_text().splitlines() if self.path.exists() else []
-        return {line.partition("\t")[0] for line in lines}
+    def entries(self) -> set[bytes]:
+        """One message for each file."""
+        return set(self.path.read_bytes().splitlines()) if self.path.exists() else set()
 
-    def add(self, name: str, reason: str) -> None:
-        names, entry = self.names(), json.dumps(name)
-        if entry not in names:
-            print(f"warning: {reason}. Another image takes its place.", file=sys.stderr)
-            with self.path.open("a") as file:
-                file.write(f"{entry}\t{json.dumps(reason)}\n")
-        if len(names | {entry}) > self.limit:
+    def add(self, reason: str) -> None:
+        entries, entry = self.entries(), os.fsencode(" ".join(reason.splitlines()))
+        if entry not in entries:
+            print(f"warning: {reason}. Another file takes its place.", file=sys.stderr)
+            with self.path.open("ab") as file:
+                file.write(entry + b"\n")
+        if len(entries | {entry}) > self.limit:
             raise InpaintlabError(
-                f"More than {self.limit} training images are unreadable; {self.path} lists them. "
-                f"Repair them, or raise max_unreadable. The last: {reason}"
+                f"More than {self.limit} training files are unreadable; {self.path} lists them. "
+                f"Repair them and delete that list, or raise max_unreadable. The last: {reason}"
             )

@@ -64,6 +64,11 @@ class Listing:
         """Without LaMa's `<name>_mask000.png` files."""
         return self.select(self._column("is_mask", np.uint8) == 0)
 
+    def masks(self) -> "Listing":
+        """Where LaMa's masks lie beside their photos, only the masks."""
+        is_mask = self._column("is_mask", np.uint8) == 1
+        return self.select(is_mask) if is_mask.any() else self
+
     def sample(self, most: int | None) -> "Listing":
         """A fixed, evenly spread subset."""
         if most is None or most >= len(self):

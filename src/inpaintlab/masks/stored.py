@@ -21,14 +21,14 @@ class MaskFolder:
         if hole not in ("white", "black"):
             raise InpaintlabError(f"The hole is white or black, not {hole!r}")
         folders = (Path(root, name) for name in within or [])
-        self.files = list_images(next((folder for folder in folders if folder.is_dir()), Path(root)))
+        self.files = list_images(next((folder for folder in folders if folder.is_dir()), Path(root))).masks()
         self.hole, self.paired = hole, paired
 
-    def draw_file(self, rng: np.random.Generator) -> Path:
+    def _draw_file(self, rng: np.random.Generator) -> Path:
         return self.files.path(int(rng.integers(len(self.files))))
 
     def __call__(self, height: int, width: int, rng: np.random.Generator) -> Hole:
-        return resize_hole(read_hole(self.draw_file(rng), self.hole), height, width)
+        return resize_hole(read_hole(self._draw_file(rng), self.hole), height, width)
 
     def partners(self, split: str) -> Partners:
         """The masks for one side of a split: its own subfolder where there is one."""
@@ -40,7 +40,7 @@ class NvidiaTrain(MaskFolder):
     """NVIDIA's thin disocclusion masks: thresholded at 0.6, grown by 9 to 49 px, rotated, cropped to 512."""
 
     def __call__(self, height: int, width: int, rng: np.random.Generator) -> Hole:
-        thin = read_hole(self.draw_file(rng), self.hole, threshold=0.6).view(np.uint8)
+        thin = read_hole(self._draw_file(rng), self.hole, threshold=0.6).view(np.uint8)
         growth = int(rng.integers(9, 50))
         grown = cv2.dilate(thin, np.ones((growth, growth), np.uint8))
         side = min(512, *grown.shape)
