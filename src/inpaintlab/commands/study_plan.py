@@ -59,7 +59,7 @@ def read_study(path: Path) -> Study:
 
 def _layered(*layers: Sequence[str]) -> list[str]:
     """A later choice for a group, such as dataset=demo, drops the earlier settings inside that group."""
-    merged: list[str] = Field(default_factory=list)
+    merged: list[str] = []
     for layer in layers:
         groups = tuple(f"{key_of(item)}." for item in layer if (CONF / key_of(item)).is_dir())
         groups += RECIPE_KEYS if "recipe." in groups else ()
