@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from importlib import import_module
 from pathlib import Path
 
+from inpaintlab.commands.process import set_up_process
 from inpaintlab.errors import InpaintlabError, Interrupted
-from inpaintlab.files.records import cache_folder
 
 SWEEPABLE = {
     "train": ("Train a model, or resume it", "model=ndmal dataset=folder dataset.root=DIR run_dir=OUT"),
@@ -105,8 +105,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     command = _overview().parse_args(argv[:1]).command
     arguments = _parser(command).parse_intermixed_args(argv[1:])
     try:
-        # torch's own default is in /tmp, which each node of a sweep would fill anew.
-        os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", str(cache_folder("compiled")))
+        set_up_process()
         return import_module(f"inpaintlab.commands.{command}").main(arguments)
     except (InpaintlabError, OSError) as error:
         if os.environ.get("INPAINTLAB_DEBUG"):

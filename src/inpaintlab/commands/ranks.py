@@ -15,6 +15,7 @@ from typing import Any
 
 from inpaintlab.commands.config import Settings
 from inpaintlab.commands.jobs import Job
+from inpaintlab.commands.process import set_up_process
 from inpaintlab.errors import STOP_SIGNALS, InpaintlabError, Interrupted
 
 GRACE_SECONDS = 5  # For the other ranks to end by themselves once one has failed.
@@ -54,6 +55,7 @@ def _environment(local_rank: int, devices: int, nodes: int) -> dict[str, str]:
 
 
 def _work(command: str, settings: Settings) -> None:
+    set_up_process()  # A launcher's worker or a spawned rank did not pass through the command line.
     import_module(f"inpaintlab.commands.{command}_run").run(settings)
 
 

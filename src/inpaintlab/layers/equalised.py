@@ -6,6 +6,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from inpaintlab.layers.linear import linear
+
 LEAK = 0.2
 
 
@@ -36,7 +38,7 @@ class EqualisedLinear(_Equalised):
 
     def forward(self, x: Tensor) -> Tensor:
         # On a matrix the product is no view, so the in-place activation needs no copy in backward.
-        rows = self._activated(F.linear(*self._operands(x.flatten(0, -2))))
+        rows = self._activated(linear(*self._operands(x.flatten(0, -2))))
         return rows.unflatten(0, x.shape[:-1])
 
 

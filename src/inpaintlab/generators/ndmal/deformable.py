@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from inpaintlab.layers.layout import to_maps, to_tokens
+from inpaintlab.layers.linear import linear
 from inpaintlab.layers.precision import full_precision
 
 BORDER = 2  # Zeros around the map: a sample clamped to this border reads only zeros.
@@ -18,7 +19,7 @@ def deformable_conv(x: Tensor, offsets: Tensor, weight: Tensor) -> Tensor:
     on_cpu = x.device.type == "cpu" and not torch.compiler.is_exporting()
     with full_precision(x.device):
         taps = (sample_by_lookup if on_cpu else sample_by_grid)(x, *tap_positions(offsets))
-    return to_maps(F.linear(taps, to_tokens(weight).flatten(1)))
+    return to_maps(linear(taps.flatten(0, 2), to_tokens(weight).flatten(1)).unflatten(0, taps.shape[:3]))
 
 
 def tap_positions(offsets: Tensor) -> tuple[Tensor, Tensor]:

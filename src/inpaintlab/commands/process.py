@@ -1,0 +1,19 @@
+"""Process-wide settings. Commands apply them; the Python interface leaves its caller's process alone."""
+
+import ctypes
+import os
+import platform
+
+from inpaintlab.files.records import cache_folder
+
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
+
+
+def set_up_process() -> None:
+    # torch's own default is in /tmp, which each node of a sweep would fill anew.
+    os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", str(cache_folder("compiled")))
+    if platform.libc_ver()[0] == "glibc":
+        # glibc hands freed tensors back to the kernel, and faulting them in again can double a CPU step.
+        libc = ctypes.CDLL(None)
+        libc.mallopt(M_MMAP_THRESHOLD, 2**25)
+        libc.mallopt(M_TRIM_THRESHOLD, 2**30)
