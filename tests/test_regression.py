@@ -16,14 +16,19 @@ from support import TINY, box_mask, cli, picture, pixels, read_csv, read_json, w
 import inpaintlab
 
 STORED = Path(__file__).parent / "stored"
-MODELS = {"mswtn": "stylegan2", "ndmal": "patchgan"}
+# Smaller still than `tiny`, to keep the stored checkpoints small.
+MODELS = {
+    "mswtn": ["discriminator=stylegan2", "model.depths=[2]", "model.refinement_widths=[4,4]"],
+    "ndmal": ["discriminator=patchgan", "model.widths=[4,4,4]"],
+}
 
 
 def training(model, folder):
     write_photos(folder / "photos", ["train/a.png", "train/b.png", "train/c.png", "val/d.png"], (32, 32))
     options = (
         f"model={model}",
-        f"discriminator={MODELS[model]}",
+        *MODELS[model],
+        "discriminator.width=1",
         "adversarial.r1_gamma=1",
         "adversarial.r1_every=4",
     )

@@ -91,6 +91,7 @@ def list_images(folder: Path) -> Listing:
             table = _read_if_fresh(index, folder)
             if table is None:
                 _write_index(index, folder)
+                pa.default_memory_pool().release_unused()
                 table = _read(index)
     if not len(table):
         raise InpaintlabError(f"{folder} holds no images ({', '.join(SUFFIXES)})")
