@@ -35,7 +35,7 @@ def test_the_luck_of_seeds_is_seldom_called_a_difference():
 
 def test_report_groups_seeds_keeps_protocols_apart_and_lists_failures(tiny, photos):
     cli(*tiny, "-m", "model=ndmal", "seed=0,1", "optimizer.lr=0.001,0.01", "run_dir=runs").succeeded()
-    cli(*tiny, "image_size=40", "run_dir=runs/broken").refused()
+    cli(*tiny, "-m", "image_size=40", "run_dir=runs").refused()
     for name, size in (("same", 32), ("other", 24)):
         cli(
             "evaluate", "baseline=telea", f"images={photos}/val", f"image_size={size}", f"output=runs/{name}"
@@ -58,7 +58,7 @@ def test_report_groups_seeds_keeps_protocols_apart_and_lists_failures(tiny, phot
     )
 
     text, page = Path("out/report.md").read_text(), Path("out/report.html").read_text()
-    assert re.search(r"broken \| failed: .*multiple of 16", text) and re.search(r"\| id \|.*image_size", text)
+    assert re.search(r"mswtn-\S+ \| failed: .*multiple of 16", text) and re.search(r"\| id \|.*image_size", text)
     assert "Compared with telea" in text and "worse" in text and "full model (reported) | 28.19" in text
     assert page.count("image/svg+xml") == 5 and all(
         url.startswith("data:") for url in re.findall(r'src="([^"]*)"', page)

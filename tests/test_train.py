@@ -118,7 +118,8 @@ def no_hub():
 
 
 def test_a_run_that_never_started_does_not_hold_its_folder(tiny):
-    cli(*tiny, "image_size=40", "run_dir=run").refused()
+    cli(*tiny, "image_size=16", "run_dir=run").refused()
+    assert read_json("run/status.json")["state"] == "failed"
     cli(*tiny, "run_dir=run", "ablation=[mswtn_no_psa,mswtn_no_smu]").succeeded()
     model = yaml.safe_load(Path("run/config.yaml").read_text())["model"]
     assert (model["fusion"], model["mask_update"]) == ("conv", "window")

@@ -43,7 +43,7 @@ def main(arguments: argparse.Namespace) -> int:
     from inpaintlab.reporting.report import write_report
 
     output = plan.folder / "report"
-    print(write_report([plan.folder], output, None, plan.study.paper, plan.study.question))
+    print(write_report([plan.folder / CELLS], output, None, plan.study.paper, plan.study.question))
     print(f"Report: {output / 'report.html'}")
     return failed
 

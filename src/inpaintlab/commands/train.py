@@ -3,6 +3,7 @@
 import argparse
 from collections.abc import Sequence
 
+from inpaintlab.commands.builders import build, mask_sampler
 from inpaintlab.commands.jobs import Job, plan_from
 from inpaintlab.commands.sweep import run_jobs
 
@@ -14,7 +15,20 @@ def require_logins(jobs: Sequence[Job]) -> None:
         require_login(mode)
 
 
+def _fail_fast(job: Job) -> None:
+    """The commonest mistakes, found before the seconds that Lightning takes to import."""
+    build(job.settings["dataset"], "dataset").train  # noqa: B018
+    mask_sampler(job.settings["mask"])
+    if job.settings["devices"] == 1:  # Ranks may be forked from this process, and torch's threads do not survive that.
+        from inpaintlab.inference.weights import require_size
+
+        require_size(build(job.settings["model"], "model"), job.settings["image_size"])
+
+
 def main(arguments: argparse.Namespace) -> int:
     jobs, problems = plan_from("train", arguments)
-    require_logins(jobs)
+    unfinished = [job for job in jobs if not job.is_finished()]
+    require_logins(unfinished)
+    if unfinished and not arguments.multirun and unfinished[0].launcher == "basic":
+        _fail_fast(unfinished[0])
     return run_jobs(jobs, problems, arguments.multirun)

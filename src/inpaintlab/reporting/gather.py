@@ -59,12 +59,14 @@ class Problem:
 
 
 def _folders(root: Path) -> Iterator[Path]:
-    for parent, children, files in os.walk(root):
-        if CELLS in files:  # Runs of the same study under earlier overrides stay out.
-            children.clear()
-            yield from (Path(parent, name) for name in read_record(Path(parent, CELLS))["cells"])
+    if root.name == CELLS:
+        yield from (root.parent / name for name in read_record(root)["cells"])
+        return
+    for parent, children, files in os.walk(root if root.is_dir() else root.parent):
+        if CELLS in files:
+            yield from _folders(Path(parent, CELLS))
         if "results.json" in files or "status.json" in files:
-            children.clear()
+            children[:] = set(children) - {"checkpoints", "samples", "pictures", "inputs", "wandb"}
             yield Path(parent)
         children[:] = sorted(name for name in children if not name.startswith("."))
 
@@ -74,7 +76,7 @@ def gather(roots: Sequence[Path]) -> tuple[list[Result], list[Problem]]:
     for root in roots:
         if not root.exists():
             raise InpaintlabError(f"{root} does not exist")
-    folders = (folder.resolve() for root in roots for folder in _folders(root if root.is_dir() else root.parent))
+    folders = (folder.resolve() for root in roots for folder in _folders(root))
     results, problems = [], []
     for folder in dict.fromkeys(folders):
         run = RunFolder(folder)
