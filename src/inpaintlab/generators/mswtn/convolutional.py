@@ -27,8 +27,9 @@ class UpAndAdd(nn.Module):
 
 
 class Down(nn.Sequential):
-    def __init__(self, inputs: int, outputs: int) -> None:
-        super().__init__(EqualisedConv(inputs, outputs, stride=2), EqualisedConv(outputs, outputs))
+    def __init__(self, inputs: int, outputs: int, depth: int) -> None:
+        further = (EqualisedConv(outputs, outputs) for _ in range(depth - 1))
+        super().__init__(EqualisedConv(inputs, outputs, stride=2), *further)
 
 
 class Up(nn.Module):
@@ -42,12 +43,12 @@ class Up(nn.Module):
 
 
 class Encoder(nn.Module):
-    """Returns the features at each width, full resolution first."""
+    """Returns the features at each width, full resolution first. Each halving has `depth` convolutions."""
 
-    def __init__(self, inputs: int, widths: Sequence[int]) -> None:
+    def __init__(self, inputs: int, widths: Sequence[int], depth: int) -> None:
         super().__init__()
         self.levels = nn.ModuleList([EqualisedConv(inputs, widths[0])])
-        self.levels.extend(Down(narrow, wide) for narrow, wide in pairwise(widths))
+        self.levels.extend(Down(narrow, wide, depth) for narrow, wide in pairwise(widths))
 
     def forward(self, x: Tensor) -> list[Tensor]:
         features = []

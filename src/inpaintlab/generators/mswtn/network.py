@@ -73,10 +73,10 @@ class MSWTN(Generator):
         design = BlockDesign(
             windows, head_width, mlp_ratio, fusion, mask_update == "selective", max(1, sum(depths) - 1)
         )
-        self.head = Encoder(4, widths)
+        self.head = Encoder(4, widths, depth=1)
         self.transformer = Transformer(widths[-1], depths, design)
         self.tail = Decoder(widths)
-        self.refinement = nn.Sequential(Encoder(7, refinement_widths), Decoder(refinement_widths))
+        self.refinement = nn.Sequential(Encoder(7, refinement_widths, depth=2), Decoder(refinement_widths))
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def forward(self, masked: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
