@@ -8,7 +8,7 @@ import time
 from pathlib import Path
 
 import pytest
-from support import PLUGINS, ROOT, Command, assert_same_run, cli, read_json
+from support import PLUGINS, ROOT, Command, assert_same_run, cli, logged_step, read_json
 
 pytestmark = pytest.mark.slow
 
@@ -27,18 +27,27 @@ def slurm(monkeypatch):
             daemons.wait(60)
 
 
-def test_a_job_that_hits_its_time_limit_requeues_and_finishes(slurm, tiny):
+def test_jobs_that_time_out_or_are_pre_empted_requeue_and_finish(slurm, tiny):
     """The cells nap through each step, so that they outlast a two-minute limit on any machine."""
-    Path("study.yaml").write_text(json.dumps({"question": "?", "grids": [{"sweep": ["devices=1,2"]}]}))
-    cells = [*tiny[1:], "--config-dir", PLUGINS, "model=troublesome", "model.trouble=slow", "steps=250"]
+    Path("study.yaml").write_text(json.dumps({"question": "?", "grids": [{"sweep": ["seed=0,1"]}]}))
+    cells = [*tiny[1:], "--config-dir", PLUGINS, "model=troublesome", "steps=260", "devices=2"]
     limits = "cluster=slurm", "hydra.launcher.timeout_min=2", "hydra.launcher.signal_delay_s=20"
-    study = Command("study", ".", *cells, *limits, "devices=2", "seed=0,1", "run_dir=out")
+    study = Command("study", ".", *cells, *limits, "run_dir=out", env={"NAP_SECONDS": "0.5"})
+
+    study.wait_until(lambda: any(logged_step(run) > 5 for run in Path("out").glob("*seed1*")))
+    jobs = subprocess.check_output(["squeue", "--noheader", "--array", "--format=%i"], text=True).split()
+    subprocess.run(["scontrol", "requeue", next(job for job in jobs if job.endswith("_1"))], check=True)
+    (pre_empted,) = Path("out").glob("*seed1*")
+    study.wait_until(lambda: read_json(pre_empted / "status.json")["state"] == "interrupted")
+    assert read_json(pre_empted / "status.json")["step"] > 5
+
     study.finish(1200).succeeded()
-    runs = sorted(Path("out").glob("troublesome-*"))
-    assert len(runs) == 2 and Path("out/report/report.html").exists()
-    assert all(len(read_json(run / "provenance.json")["starts"]) > 1 for run in runs)
-    cli("train", *cells, "model.trouble=none", "devices=2", "run_dir=unbroken").succeeded()
-    assert_same_run(runs[0], "unbroken")
+    assert Path("out/report/report.html").exists()
+    for seed in (0, 1):
+        (run,) = Path("out").glob(f"*seed{seed}*")
+        assert len(read_json(run / "provenance.json")["starts"]) > 1
+        cli("train", *cells, f"seed={seed}", f"run_dir=unbroken{seed}").succeeded()
+        assert_same_run(run, f"unbroken{seed}")
 
 
 def test_srun_starts_one_rank_for_each_task(slurm, tiny):

@@ -23,8 +23,7 @@ class Troublesome(nn.Module):
                 raise torch.OutOfMemoryError
             if self.trouble == "crash":
                 os.kill(os.getpid(), signal.SIGKILL)
-            if self.trouble == "slow":
-                time.sleep(0.5)
+            time.sleep(float(os.environ.get("NAP_SECONDS", 0)))
             if self.trouble == "noise":
                 output = output + torch.randn_like(output)
         return (output,)
