@@ -174,3 +174,13 @@ def test_a_failed_save_is_an_error_and_the_last_checkpoint_survives(again, setup
     assert Path("run/checkpoints/last.ckpt").read_bytes() == before and not any(Path("run").rglob("*.partial"))
     Path("run/checkpoints").chmod(0o755)
     cli(*again, "steps=8").succeeded()
+
+
+@pytest.mark.parametrize("devices", [1, 2])
+def test_a_run_killed_during_its_final_test_only_repeats_the_test(again, trained, devices):
+    for name in ("results.json", "per_image.csv", "weights.safetensors"):
+        Path("run", name).unlink()
+    cli(*again, f"devices={devices}").succeeded()
+    for name in ("metrics.csv", "weights.safetensors"):
+        assert Path("run", name).read_bytes() == (trained["ndmal"] / name).read_bytes()
+    assert read_json("run/results.json")["n"] == 7

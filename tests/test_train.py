@@ -8,7 +8,7 @@ import pytest
 import torch
 import yaml
 from safetensors.torch import load_file
-from support import PLUGINS, assert_same_run, cli, pixels, read_csv, read_json
+from support import PLUGINS, assert_same_run, cli, pixels, read_csv, read_json, write_photos
 
 TROUBLESOME = ["--config-dir", PLUGINS, "model=troublesome"]
 
@@ -93,6 +93,7 @@ def test_init_from_is_strict(tiny, trained):
         ("recipe=reconstruction ablation=no_l1", ["weight 0"]),
         ("dataset.root=nowhere", ["nowhere", "does not exist"]),
         ("dataset.root=empty", ["empty", "no images"]),
+        ("dataset.root=.", ["run_dir lies inside"]),
         ("mask=nvidia", ["mask.root"]),
         ("protocol=ndmal", ["protocol.mask_root"]),
         ("image_size=40", ["image_size=40", "multiple of 16"]),
@@ -105,6 +106,7 @@ def test_init_from_is_strict(tiny, trained):
 )
 def test_bad_input_stops_before_step_1_with_one_message(tiny, tmp_path, overrides, words):
     Path("empty").mkdir()
+    write_photos(tmp_path, ["a.png", "b.png"])
     command = [*tiny, *overrides.split(), "run_dir=run"]
 
     outcome = cli(*command, setup=no_hub if "recipe=ndmal" in overrides else None).refused(*words)

@@ -13,6 +13,7 @@ from inpaintlab.errors import InpaintlabError
 if TYPE_CHECKING:
     from torch import nn
 
+    from inpaintlab.data.splits import Split
     from inpaintlab.masks import Sampler
 
 
@@ -46,6 +47,17 @@ def mask_sampler(part: dict[str, Any]) -> Sampler:
     regimes = {"regimes": [mask_sampler(regime) for regime in part["regimes"]]} if "regimes" in part else {}
     sampler = build({key: value for key, value in part.items() if key != "band"}, "mask", **regimes)
     return sampler if part.get("band") is None else Banded(sampler, part["band"])
+
+
+def open_dataset(settings: dict[str, Any]) -> Split:
+    """The split of a training job, whose photos must not be mixed with its masks or its own pictures."""
+    split = build(settings["dataset"], "dataset")
+    for key, path in (("run_dir", settings["run_dir"]), ("mask.root", settings["mask"].get("root"))):
+        for photos in (side.folder.resolve() for side in (split.train, split.val)):
+            beside_their_photos = key == "mask.root" and path == str(photos)  # LaMa's naming tells them apart.
+            if path and Path(path).is_relative_to(photos) and not beside_their_photos:
+                raise InpaintlabError(f"{key} lies inside {photos}, so its images would count as photos. Move it.")
+    return split
 
 
 def _settings(config: str, overrides: list[str], config_dir: str | Path | None) -> dict[str, Any]:

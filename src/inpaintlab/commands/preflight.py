@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from inpaintlab.commands import assemble
-from inpaintlab.commands.builders import build
+from inpaintlab.commands.builders import open_dataset
 from inpaintlab.commands.jobs import Job
 from inpaintlab.commands.settings import Train, validate
 from inpaintlab.data import audit
@@ -97,7 +97,7 @@ class Preflight:
 
 
 def _split(settings: Train) -> Split:
-    return build(settings.dataset, "dataset")
+    return open_dataset(settings.model_dump())
 
 
 def _check_generator(settings: Train, awaited: frozenset[str]) -> None:

@@ -3,7 +3,9 @@
 import ctypes
 import os
 import platform
+from contextlib import suppress
 
+from inpaintlab.errors import InpaintlabError
 from inpaintlab.files.records import cache_folder
 
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
@@ -11,7 +13,8 @@ M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
 
 def set_up_process() -> None:
     # torch's own default is in /tmp, which each node of a sweep would fill anew.
-    os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", str(cache_folder("compiled")))
+    with suppress(InpaintlabError):  # A read-only home must not stop a command that needs no cache.
+        os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", str(cache_folder("compiled")))
     if platform.libc_ver()[0] == "glibc":
         # glibc hands freed tensors back to the kernel, and faulting them in again can double a CPU step.
         libc = ctypes.CDLL(None)

@@ -3,7 +3,7 @@
 import argparse
 from collections.abc import Sequence
 
-from inpaintlab.commands.builders import build, mask_sampler
+from inpaintlab.commands.builders import build, mask_sampler, open_dataset
 from inpaintlab.commands.jobs import Job, plan_from
 from inpaintlab.commands.sweep import run_jobs
 
@@ -17,7 +17,7 @@ def require_logins(jobs: Sequence[Job]) -> None:
 
 def _fail_fast(job: Job) -> None:
     """The commonest mistakes, found before the seconds that Lightning takes to import."""
-    build(job.settings["dataset"], "dataset").train  # noqa: B018
+    open_dataset(job.settings)
     mask_sampler(job.settings["mask"])
     if job.settings["devices"] == 1:  # Ranks may be forked from this process, and torch's threads do not survive that.
         from inpaintlab.inference.weights import require_size

@@ -10,7 +10,7 @@ import torch
 import torch.distributed as dist
 
 from inpaintlab.commands import assemble, devices
-from inpaintlab.commands.builders import build
+from inpaintlab.commands.builders import open_dataset
 from inpaintlab.commands.config import Settings
 from inpaintlab.commands.scoring import print_results
 from inpaintlab.commands.settings import Train, validate
@@ -22,7 +22,7 @@ from inpaintlab.evaluation.results import write_results
 from inpaintlab.files.atomic import write_json, write_text
 from inpaintlab.files.records import FORMAT_VERSION, read_record
 from inpaintlab.files.run_folder import RunFolder
-from inpaintlab.inference.weights import read_weights
+from inpaintlab.inference.weights import read_weights, save_weights
 from inpaintlab.training.checkpoints import Checkpoints
 from inpaintlab.training.datamodule import RemainingBatches
 from inpaintlab.training.journal import Journal
@@ -67,7 +67,7 @@ def _train(settings: Train, folder: RunFolder, stack: ExitStack) -> None:
     device = devices.own_device(settings)
     devices.use_fast_kernels(settings.deterministic)
     workers = devices.loader_workers(settings, device)
-    split: Split = build(settings.dataset, "dataset")
+    split = open_dataset(settings.model_dump())
     _require_same_data(settings, split, folder)
     limit = default_limit(len(split.train)) if settings.max_unreadable is None else settings.max_unreadable
     unreadable = UnreadableLog(folder.path / "unreadable.txt", limit)
@@ -109,6 +109,8 @@ def _train(settings: Train, folder: RunFolder, stack: ExitStack) -> None:
         signal.signal(number, _interrupt)
     scores = score_generator(test, module.to(device), progress=True)
     if journal and scores:
+        if not folder.weights.exists():  # Deleted since the last checkpoint, with no step left to save it again.
+            save_weights(folder.weights, module.inference_generator, checkpoints.architecture)
         evaluated = {"kind": "run", "step": module.step} | describe_generator(
             module.inference_generator, settings.image_size
         )

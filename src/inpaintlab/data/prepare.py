@@ -94,11 +94,12 @@ def _convert(item: Item, output: Path, size: int) -> str | None:
 
 
 def _from_folders(root: Path, split_name: str, val_list: str | None) -> Source:
-    named_like_celeba = "celeba" in root.resolve().name.lower() or root.resolve().name in celebahq.FLAT_FOLDERS
     train, val = datasets.places_folders(root, "large")
     if val and train and (train.parent != root or train.name != "train"):
         split = datasets.places365(str(root), "large", val_list)
-    elif named_like_celeba or splits.first_folder(root, [*celebahq.FLAT_FOLDERS, "celeba_hq"]):
+    elif root.resolve().name in celebahq.FLAT_FOLDERS or splits.first_folder(
+        root, [*celebahq.FLAT_FOLDERS, "celeba_hq"]
+    ):
         split = celebahq.celebahq(str(root), split_name, val_list)
     else:
         split = datasets.folder(str(root), val_list=val_list)
