@@ -21,6 +21,10 @@ FLAT_FOLDERS += [f"data{side}x{side}" for side in (256, 512, 1024)]
 EXPECTED = "CelebA-HQ-img/, data256x256/ or celeba_hq_256/ of numbered images; or [celeba_hq/]train/ and val/"
 
 
+def is_layout(root: Path) -> bool:
+    return root.resolve().name in FLAT_FOLDERS or splits.first_folder(root, [*FLAT_FOLDERS, "celeba_hq"]) is not None
+
+
 def celebahq(root: str, split: str = "mswtn", val_list: str | None = None) -> Split:
     base = Path(root)
     splits.require_folder_of_images(base)

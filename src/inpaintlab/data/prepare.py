@@ -97,9 +97,7 @@ def _from_folders(root: Path, split_name: str, val_list: str | None) -> Source:
     train, val = datasets.places_folders(root, "large")
     if val and train and (train.parent != root or train.name != "train"):
         split = datasets.places365(str(root), "large", val_list)
-    elif root.resolve().name in celebahq.FLAT_FOLDERS or splits.first_folder(
-        root, [*celebahq.FLAT_FOLDERS, "celeba_hq"]
-    ):
+    elif celebahq.is_layout(root):
         split = celebahq.celebahq(str(root), split_name, val_list)
     else:
         split = datasets.folder(str(root), val_list=val_list)
