@@ -5,10 +5,12 @@ import time
 
 import numpy as np
 
+from inpaintlab.commands.process import set_up_process
 from inpaintlab.metrics.distribution import compare_sets
 
 PAIRS, DIMENSIONS, FACTORS = 36_500, 2_048, 256
 
+set_up_process()
 rng = np.random.default_rng(0)
 mixing = rng.standard_normal((FACTORS, DIMENSIONS), np.float32) / FACTORS**0.5
 

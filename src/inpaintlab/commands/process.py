@@ -8,7 +8,7 @@ from contextlib import suppress
 from inpaintlab.errors import InpaintlabError
 from inpaintlab.files.records import cache_folder
 
-M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
+M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4
 
 
 def set_up_process() -> None:
@@ -18,5 +18,5 @@ def set_up_process() -> None:
     if platform.libc_ver()[0] == "glibc":
         # glibc hands freed tensors back to the kernel, and faulting them in again can double a CPU step.
         libc = ctypes.CDLL(None)
-        libc.mallopt(M_MMAP_THRESHOLD, 2**25)
-        libc.mallopt(M_TRIM_THRESHOLD, 2**30)
+        libc.mallopt(M_MMAP_MAX, 0)
+        libc.mallopt(M_TRIM_THRESHOLD, -1)
