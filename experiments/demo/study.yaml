@@ -10,6 +10,6 @@ overrides:
   - clip_norm=1
   - val_every=100
 grids:
-  - sweep: [model=mswtn, steps=500]
+  - sweep: [model=mswtn, steps=300]
   - sweep: [model=ndmal, steps=300]
 baselines: [telea]

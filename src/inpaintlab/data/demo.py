@@ -1,9 +1,11 @@
 """`dataset=demo`: tiles of the openly licensed photos that ship inside scikit-image and scikit-learn."""
 
 import importlib.util
+from itertools import cycle, permutations, product
 from pathlib import Path
 
 from filelock import FileLock
+from PIL import Image
 
 from inpaintlab.data.splits import Split, photos_in
 from inpaintlab.files.images import read_photo, resize_shorter_side
@@ -44,6 +46,9 @@ def _write_tiles(photo: str, folder: Path) -> None:
     assert spec is not None and spec.origin is not None
     path = Path(spec.origin).parent / name
     image = resize_shorter_side(read_photo(path), SHORTER_SIDE)
-    for top in range(0, image.height - TILE + 1, STRIDE):
-        for left in range(0, image.width - TILE + 1, STRIDE):
-            save_png(image.crop((left, top, left + TILE, top + TILE)), folder / f"{path.stem}-{top}-{left}.png")
+    corners = product(*(range(0, side - TILE + 1, STRIDE) for side in (image.height, image.width)))
+    # From so few photos a model would learn their colours by heart, so training tiles swap channels.
+    orders = cycle(permutations("RGB") if folder.name == "train" else ["RGB"])
+    for (top, left), order in zip(corners, orders):
+        tile = image.crop((left, top, left + TILE, top + TILE))
+        save_png(Image.merge("RGB", list(map(tile.getchannel, order))), folder / f"{path.stem}-{top}-{left}.png")

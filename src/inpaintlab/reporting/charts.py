@@ -44,6 +44,7 @@ def charts(rows: Sequence[Row]) -> Iterator[bytes]:
                 by_cost.plot(cost, quality, "o", color=colour(position))
         _by_hole_ratio(by_ratio, row, metric, colour(position))
     by_cost.set_xlim(left=0)
+    by_cost.locator_params(axis="x", nbins=5)
     for plot in axes:
         if plot.lines:
             plot.grid(alpha=0.25)
