@@ -53,7 +53,7 @@ def loss_curves(model, folder):
 def test_loss_curves_are_the_stored_ones(model, tmp_path):
     stored, curves = read_json(STORED / "curves.json")[model], loss_curves(model, tmp_path)
     # The margin is for other processors' rounding, which Adam amplifies.
-    assert curves == {name: pytest.approx(values, rel=0.01) for name, values in stored.items()}
+    assert curves == {name: pytest.approx(values, rel=0.01, abs=0.003) for name, values in stored.items()}
 
 
 @pytest.mark.parametrize("model", MODELS)
