@@ -65,8 +65,7 @@ class Command:
         self.log = tempfile.NamedTemporaryFile()  # noqa: SIM115
         environment = os.environ | {"PYTHONPATH": str(PLUGINS)} | (env or {})
         self.process = PROCESSES.Process(
-            target=_main,
-            args=([str(word) for word in arguments], self.log.name, Path.cwd(), environment, setup),
+            target=_main, args=([str(word) for word in arguments], self.log.name, Path.cwd(), environment, setup)
         )
         self.process.start()
 

@@ -32,13 +32,7 @@ def test_fp32_outputs_and_gradients_match_the_cpu(model, monkeypatch):
 @each_model
 @pytest.mark.parametrize("precision", ["bf16", "fp16"])
 def test_low_precision_training_stays_finite_and_learns(tiny, model, precision):
-    options = (
-        "accelerator=cuda",
-        "size=small",
-        "steps=40",
-        "adversarial.r1_gamma=1",
-        "discriminator=stylegan2",
-    )
+    options = ("accelerator=cuda", "size=small", "steps=40", "adversarial.r1_gamma=1", "discriminator=stylegan2")
     cli(*tiny, *options, f"model={model}", f"precision={precision}", "run_dir=run").succeeded()
     rows = read_csv("run/metrics.csv")
     assert float(rows[-1]["val/l1"]) < float(rows[0]["val/l1"])

@@ -47,15 +47,9 @@ def test_places_layouts(tmp_path, train, val):
 
 
 def test_celebamask_layout_uses_celebas_validation_partition(tmp_path):
-    touch(
-        tmp_path,
-        [*(f"CelebA-HQ-img/{index}.jpg" for index in range(5)), "CelebAMask-HQ-mask-anno/0/00000_hair.png"],
-    )
+    touch(tmp_path, [*(f"CelebA-HQ-img/{index}.jpg" for index in range(5)), "CelebAMask-HQ-mask-anno/0/00000_hair.png"])
     numbers = [162_770, 162_771, 7, 182_637, 182_638]
-    lines = [
-        "idx  orig_idx  orig_file",
-        *(f"{index}  {n - 1}  {n:06}.jpg" for index, n in enumerate(numbers)),
-    ]
+    lines = ["idx  orig_idx  orig_file", *(f"{index}  {n - 1}  {n:06}.jpg" for index, n in enumerate(numbers))]
     (tmp_path / MAPPING).write_text("\n".join(lines))
     for root in (tmp_path, tmp_path / "CelebA-HQ-img"):
         split = celebahq(str(root))
@@ -165,19 +159,12 @@ def test_prepare_resizes_resumes_and_names_bad_files(tmp_path):
 
 def test_prepare_reads_parquet_shards(tmp_path):
     (tmp_path / "hub/data").mkdir(parents=True)
-    for name, count in (
-        ("train-00000-of-00002", 3),
-        ("train-00001-of-00002", 2),
-        ("validation-00000-of-00001", 2),
-    ):
+    for name, count in (("train-00000-of-00002", 3), ("train-00001-of-00002", 2), ("validation-00000-of-00001", 2)):
         files = [io.BytesIO() for _ in range(count)]
         for index, file in enumerate(files):
             picture((32, 32), index).save(file, "PNG")
         table = pa.table(
-            {
-                "image": [{"bytes": file.getvalue(), "path": "same.png"} for file in files],
-                "label": range(count),
-            }
+            {"image": [{"bytes": file.getvalue(), "path": "same.png"} for file in files], "label": range(count)}
         )
         pyarrow.parquet.write_table(table, tmp_path / f"hub/data/{name}.parquet")
     with pytest.raises(InpaintlabError, match="inpaintlab prepare"):

@@ -120,11 +120,7 @@ def test_a_run_is_neither_overwritten_nor_scored_on_another_split(trained, photo
     run = trained["ndmal"]
     cli("evaluate", f"checkpoint={run}", f"output={run}").refused("training run")
     cli(
-        "evaluate",
-        f"checkpoint={run}",
-        "dataset=folder",
-        f"dataset.root={photos}",
-        "dataset.val_fraction=0.5",
+        "evaluate", f"checkpoint={run}", "dataset=folder", f"dataset.root={photos}", "dataset.val_fraction=0.5"
     ).refused("val_fraction")
 
 

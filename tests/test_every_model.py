@@ -122,11 +122,7 @@ def gradients(*overrides):
 @pytest.mark.parametrize("model", choices("model"))
 @pytest.mark.parametrize(
     "option",
-    [
-        "micro_batch_size=3",
-        "activation_checkpointing=true",
-        pytest.param("compile=true", marks=pytest.mark.slow),
-    ],
+    ["micro_batch_size=3", "activation_checkpointing=true", pytest.param("compile=true", marks=pytest.mark.slow)],
 )
 def test_ways_of_saving_memory_or_time_give_the_same_gradients(model, option):
     common = f"model={model}", "recipe=basic", "adversarial.r1_gamma=1"

@@ -35,10 +35,7 @@ def test_adversarial_losses_follow_their_formulas():
 
 def test_pixel_terms_equal_numpy_and_scipy():
     coarse, output, target = torch.rand(3, 2, 3, 9, 9)
-    pair, error = (
-        Comparison((coarse, output), target, target[:, :1], {}, {}),
-        (output - target).numpy(),
-    )
+    pair, error = (Comparison((coarse, output), target, target[:, :1], {}, {}), (output - target).numpy())
     sobel = [ndimage.sobel(plane, axis, mode="nearest") for plane in error.reshape(-1, 9, 9) for axis in (0, 1)]
     assert losses.Edge()(pair).item() == pytest.approx(np.abs(sobel).mean(), rel=1e-5)
     assert losses.L1(True)(pair).item() == pytest.approx(
@@ -54,10 +51,7 @@ def test_vgg_terms_equal_torchvisions_network_and_share_one_pass():
     vgg.load_state_dict(
         {k[9:]: v for k, v in load_file(weights_file("vgg16", {})).items() if k.startswith("features.")}
     )
-    terms = {
-        "perceptual": (1.0, losses.Perceptual({"conv4_3": 0.25})),
-        "style": (1.0, losses.Style({"relu2_2": 2.0})),
-    }
+    terms = {"perceptual": (1.0, losses.Perceptual({"conv4_3": 0.25})), "style": (1.0, losses.Style({"relu2_2": 2.0}))}
     objective, passes = Objective(terms, "vgg16", {}), []
     objective.features.register_forward_hook(lambda *_: passes.append(1))
     images = torch.rand(2, 1, 3, 32, 32)

@@ -33,10 +33,7 @@ def test_regimes_have_their_statistics(name, size, tolerance):
 
 
 @given(
-    name=st.sampled_from(list(SAMPLERS)),
-    height=st.integers(4, 300),
-    width=st.integers(4, 300),
-    seed=st.integers(0, 99),
+    name=st.sampled_from(list(SAMPLERS)), height=st.integers(4, 300), width=st.integers(4, 300), seed=st.integers(0, 99)
 )
 def test_masks_depend_only_on_the_generator_given(name, height, width, seed):
     first, second = (SAMPLERS[name](height, width, np.random.default_rng(seed)) for _ in range(2))
@@ -54,8 +51,7 @@ def test_a_band_limits_any_regime():
 
 
 @pytest.mark.parametrize(
-    "overrides",
-    [("small", "mask.band=[0.5,0.6]"), ("center", "mask.band=[0.3,1]"), ("large", "mask.band=[0.4,0.2]")],
+    "overrides", [("small", "mask.band=[0.5,0.6]"), ("center", "mask.band=[0.3,1]"), ("large", "mask.band=[0.4,0.2]")]
 )
 def test_an_impossible_band_is_an_error(overrides):
     with pytest.raises(InpaintlabError, match="band"):
@@ -65,8 +61,7 @@ def test_an_impossible_band_is_an_error(overrides):
 def test_a_mixture_follows_its_weights(tmp_path):
     save(box_mask((64, 64), (0, 0, 64, 32)), tmp_path / "m/half.png")
     drawn = ratios(
-        build_mask_sampler("mixture", "mask.regimes=[center,folder]", "mask.weights=[3,1]", "mask.root=m"),
-        count=600,
+        build_mask_sampler("mixture", "mask.regimes=[center,folder]", "mask.weights=[3,1]", "mask.root=m"), count=600
     )
     assert set(drawn) == {0.25, 0.5} and (drawn == 0.25).mean() == pytest.approx(0.75, abs=0.05)
 

@@ -96,11 +96,7 @@ def test_fid_and_kid_equal_torch_fidelitys_on_the_same_weights_file(monkeypatch)
     for seed, folder in enumerate(("real", "filled")):
         write_photos(Path(folder), [f"{index}.png" for index in range(6)], (32, 32), seed)
 
-    options = (
-        "protocol.metrics=[fid,kid,p_ids]",
-        "protocol.composited=false",
-        "pretrained.inception=inception.pth",
-    )
+    options = ("protocol.metrics=[fid,kid,p_ids]", "protocol.composited=false", "pretrained.inception=inception.pth")
     cli("evaluate", "predictions=filled", "images=real", *options, "output=out").succeeded()
     theirs = torch_fidelity.calculate_metrics(
         input1="filled",

@@ -15,12 +15,7 @@ from inpaintlab.generators.ndmal.gated import UpGatedConv
 
 @pytest.mark.parametrize(
     ("ablation", "millions"),
-    [
-        ("ndmal_self_encoder", 3.60),
-        ("ndmal_self_decoder", 3.60),
-        ("ndmal_no_deform", 3.62),
-        ("ndmal_no_nested", 3.83),
-    ],
+    [("ndmal_self_encoder", 3.60), ("ndmal_self_decoder", 3.60), ("ndmal_no_deform", 3.62), ("ndmal_no_nested", 3.83)],
 )
 def test_ablations_have_the_tables_parameters(ablation, millions):
     generator = inpaintlab.build_generator("ndmal", f"ablation={ablation}")

@@ -44,7 +44,8 @@ def training(model, folder):
 
 
 def loss_curves(model, folder):
-    cli(*training(model, folder), "steps=8").succeeded()
+    # Another processor's rounding grows about tenfold a step in NDMAL, and faster with Adam's default eps.
+    cli(*training(model, folder), "steps=5", "+optimizer.eps=1e-3").succeeded()
     rows = read_csv(folder / "run/metrics.csv")
     return {name: [float(row[name]) for row in rows if row[name]] for name in rows[0] if name.startswith("loss/")}
 
@@ -52,8 +53,7 @@ def loss_curves(model, folder):
 @pytest.mark.parametrize("model", MODELS)
 def test_loss_curves_are_the_stored_ones(model, tmp_path):
     stored, curves = read_json(STORED / "curves.json")[model], loss_curves(model, tmp_path)
-    # The margin is for other processors' rounding, which Adam amplifies.
-    assert curves == {name: pytest.approx(values, rel=0.01, abs=0.003) for name, values in stored.items()}
+    assert curves == {name: pytest.approx(values, rel=0.003, abs=0.002) for name, values in stored.items()}
 
 
 @pytest.mark.parametrize("model", MODELS)

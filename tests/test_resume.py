@@ -26,11 +26,7 @@ LONG = [
 def test_stopped_and_killed_runs_end_bit_identical(tiny, model, devices):
     command = [*tiny, *LONG, f"model={model}", f"devices={devices}"]
     cli(*command, "run_dir=unbroken").succeeded()
-    for number, step, group in (
-        (signal.SIGTERM, 2, True),
-        (signal.SIGKILL, 8, False),
-        (signal.SIGUSR1, 14, False),
-    ):
+    for number, step, group in ((signal.SIGTERM, 2, True), (signal.SIGKILL, 8, False), (signal.SIGUSR1, 14, False)):
         running = Command(*command, "run_dir=broken")
         running.wait_until(lambda step=step: logged_step("broken") >= step)
         running.signal(number, group)
@@ -66,15 +62,7 @@ def test_thirty_random_kills_lose_nothing(tiny):
 
 
 def test_resume_keeps_random_draws_and_the_open_log_window(tiny):
-    command = [
-        *tiny,
-        "--config-dir",
-        PLUGINS,
-        "model=troublesome",
-        "model.trouble=noise",
-        "steps=150",
-        "log_every=70",
-    ]
+    command = [*tiny, "--config-dir", PLUGINS, "model=troublesome", "model.trouble=noise", "steps=150", "log_every=70"]
     cli(*command, "run_dir=unbroken").succeeded()
     running = Command(*command, "run_dir=broken", "checkpoint_minutes=0.0001")
     running.wait_until(lambda: Path("broken/status.json").exists() and read_json("broken/status.json")["step"])

@@ -52,9 +52,7 @@ def test_jobs_that_time_out_or_are_pre_empted_requeue_and_finish(slurm, tiny):
 
 def test_srun_starts_one_rank_for_each_task(slurm, tiny):
     subprocess.run(
-        ["srun", "--ntasks=2", sys.executable, "-m", "inpaintlab", *tiny, "run_dir=srun"],
-        check=True,
-        timeout=300,
+        ["srun", "--ntasks=2", sys.executable, "-m", "inpaintlab", *tiny, "run_dir=srun"], check=True, timeout=300
     )
     cli(*tiny, "devices=2", "run_dir=local").succeeded()
     assert_same_run("srun", "local")

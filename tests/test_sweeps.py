@@ -196,10 +196,7 @@ def test_a_study_runs_through_to_its_report():
     assert not Path("runs").exists()
     cli(*command).succeeded()
     rows = [row["row"] for row in read_csv("runs/mswtn_ablation/report/report.csv") if row["metric"] == "psnr"]
-    assert rows == [
-        "mswtn",
-        *(f"mswtn ablation=mswtn_{name}" for name in ("single_window", "no_psa", "no_smu")),
-    ]
+    assert rows == ["mswtn", *(f"mswtn ablation=mswtn_{name}" for name in ("single_window", "no_psa", "no_smu"))]
     assert cli(*command, "--dry-run").output.count("finished") == 4
 
     (next(Path("runs/mswtn_ablation").glob("*no_psa*"))).rename("elsewhere")

@@ -15,10 +15,7 @@ TROUBLESOME = ["--config-dir", PLUGINS, "model=troublesome"]
 
 def test_a_run_folder_holds_what_the_manual_says(trained):
     run = trained["ndmal"]
-    rows, checkpoint = (
-        read_csv(run / "metrics.csv"),
-        torch.load(run / "checkpoints/last.ckpt", weights_only=True),
-    )
+    rows, checkpoint = (read_csv(run / "metrics.csv"), torch.load(run / "checkpoints/last.ckpt", weights_only=True))
     assert [row["step"] for row in rows] == list("0123456") and checkpoint["global_step"] == 6
     assert [bool(row["val/psnr"]) for row in rows] == [True, *[False] * 5, True]
     assert {
@@ -52,14 +49,7 @@ def test_the_seed_fixes_everything_zero_included(tiny, trained):
 
 
 def test_pretrained_networks_stay_out_of_checkpoints(tiny):
-    command = [
-        *tiny,
-        "recipe=mswtn",
-        "run_dir=run",
-        "schedule=cosine",
-        "schedule.warmup=2",
-        "schedule.steps=6",
-    ]
+    command = [*tiny, "recipe=mswtn", "run_dir=run", "schedule=cosine", "schedule.warmup=2", "schedule.steps=6"]
     cli(*command, "steps=2").succeeded()
     cli(*command, "steps=5").succeeded()
     assert Path("run/checkpoints/last.ckpt").stat().st_size < 5e6

@@ -14,10 +14,7 @@ from inpaintlab.errors import InpaintlabError, Interrupted
 SWEEPABLE = {
     "train": ("Train a model, or resume it", "model=ndmal dataset=folder dataset.root=DIR run_dir=OUT"),
     "check": ("Find what would fail in training, and train nothing", "dataset=folder dataset.root=DIR"),
-    "evaluate": (
-        "Score a run, another model's outputs or a baseline",
-        "checkpoint=RUN images=DIR output=OUT",
-    ),
+    "evaluate": ("Score a run, another model's outputs or a baseline", "checkpoint=RUN images=DIR output=OUT"),
     "benchmark": ("Measure a model's size and speed", "model=ndmal precision=bf16 compile=true"),
 }
 FILE_COMMANDS = {
@@ -54,12 +51,7 @@ def _parser(command: str) -> argparse.ArgumentParser:
         add("--allow-class", help="a generator class of your own that the weights may build")
     if command == "predict":
         add("images", type=Path, metavar="IMAGES", help="a file or a folder")
-        add(
-            "masks",
-            type=Path,
-            metavar="MASKS",
-            help="one mask for all, or a folder of masks named like the images",
-        )
+        add("masks", type=Path, metavar="MASKS", help="one mask for all, or a folder of masks named like the images")
         add("--hole", choices=["white", "black"], default="white", help="the hole's colour (default: white)")
         add("--dilate", type=_count, default=0, metavar="N", help="widen the hole by N pixels")
         add("--device", default="auto", help="cpu, cuda or cuda:N (default: a GPU if there is one)")
@@ -70,13 +62,7 @@ def _parser(command: str) -> argparse.ArgumentParser:
     if command == "report":
         add("runs", type=Path, nargs="+", metavar="RUNS", help="folders to search for runs and results")
         add("--baseline", metavar="ROW", help="the row to compare the others with (default: the first)")
-        add(
-            "--paper",
-            action="append",
-            default=[],
-            metavar="TABLE",
-            help="show a paper's table, e.g. mswtn_table1",
-        )
+        add("--paper", action="append", default=[], metavar="TABLE", help="show a paper's table, e.g. mswtn_table1")
     if command == "prepare":
         add("source", type=Path, metavar="SOURCE", help="a dataset's folder, or one with parquet shards")
         add("--size", type=_count, default=256, help="of the shorter side (default: 256)")
@@ -113,10 +99,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         print(f"error: {error}", file=sys.stderr)
         return 1
     except Interrupted as stop:
-        print(
-            f"Stopped by {signal.Signals(stop.signal_number).name}. The same command continues.",
-            file=sys.stderr,
-        )
+        print(f"Stopped by {signal.Signals(stop.signal_number).name}. The same command continues.", file=sys.stderr)
         return 128 + stop.signal_number
     except KeyboardInterrupt:
         return 128 + signal.SIGINT

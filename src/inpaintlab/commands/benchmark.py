@@ -36,7 +36,6 @@ def main(arguments: argparse.Namespace) -> int:
         if settings.output:
             outputs.setdefault(settings.output, []).append(record)
             write_json(
-                Path(settings.output),
-                {"format_version": FORMAT_VERSION, "benchmarks": outputs[settings.output]},
+                Path(settings.output), {"format_version": FORMAT_VERSION, "benchmarks": outputs[settings.output]}
             )
     return 0

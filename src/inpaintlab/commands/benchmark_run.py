@@ -27,10 +27,7 @@ def measure(settings: Benchmark, peers: list[Benchmark], peer_masks: list[Benchm
     device = devices.own_device(settings)
     devices.use_fast_kernels(settings.deterministic)
     plain = {"precision": "fp32", "compile": False}
-    tuned = {
-        "precision": resolve_precision(settings.precision, device),
-        "compile": assemble.compiles(settings, device),
-    }
+    tuned = {"precision": resolve_precision(settings.precision, device), "compile": assemble.compiles(settings, device)}
     variants = [
         *(peer.model_copy(update=plain) for peer in peers),
         *(settings.model_copy(update=o) for o in (plain, tuned)),
@@ -40,17 +37,11 @@ def measure(settings: Benchmark, peers: list[Benchmark], peer_masks: list[Benchm
     record: dict[str, Any] = {"provenance": provenance(device), "image_size": settings.image_size}
     record |= {"batch_size": settings.batch_size, "models": {}, "parts": {}}
     hardware, versions = record["provenance"]["hardware"], record["provenance"]["packages"]
-    print(
-        f"{hardware['gpu'] or hardware['cpu']}, {hardware['threads']} threads, torch {versions['torch']}",
-        end="; ",
-    )
+    print(f"{hardware['gpu'] or hardware['cpu']}, {hardware['threads']} threads, torch {versions['torch']}", end="; ")
     print(f"batch {settings.batch_size} at {settings.image_size} px; medians of {settings.repeats} (range)")
     if set(settings.parts) != {"loader"}:
         record["limit_gflops"] = {p: arithmetic_limit(device, p) for p in {"fp32", str(tuned["precision"])}}
-        print(
-            "Arithmetic limit, GFLOP/s:",
-            ", ".join(f"{p} {rate:.0f}" for p, rate in record["limit_gflops"].items()),
-        )
+        print("Arithmetic limit, GFLOP/s:", ", ".join(f"{p} {rate:.0f}" for p, rate in record["limit_gflops"].items()))
         for variant in (*peers, settings):
             cost = describe_generator(assemble.generator(variant).to(device).eval(), settings.image_size)
             record["models"][variant.labels["model"]] = cost
@@ -72,20 +63,12 @@ def measure(settings: Benchmark, peers: list[Benchmark], peer_masks: list[Benchm
     batch = _batch(settings, device)
     for part, make in (("inference", _inference), ("backward", _backward)):
         if part in settings.parts:
-            run(
-                part,
-                {name: make(variant, batch) for name, variant in candidates.items()},
-                settings.batch_size,
-            )
+            run(part, {name: make(variant, batch) for name, variant in candidates.items()}, settings.batch_size)
     if "step" in settings.parts:
         steps = {name: _step(variant, batch) for name, variant in candidates.items()}
         run("step", {name: partial(step, False) for name, step in steps.items()}, settings.batch_size)
         if settings.is_adversarial and settings.adversarial and settings.adversarial.r1_gamma:
-            run(
-                "step with R1",
-                {name: partial(step, True) for name, step in steps.items()},
-                settings.batch_size,
-            )
+            run("step with R1", {name: partial(step, True) for name, step in steps.items()}, settings.batch_size)
     if "loader" in settings.parts:
         run("masks", {f"mask={v.labels['mask']}": _masks(v) for v in (*peer_masks, settings)}, SAMPLES)
         run("loader", {"one worker": _loader(settings)}, SAMPLES)

@@ -29,15 +29,7 @@ def build(part: dict[str, Any], what: str, *positional: Any, **built: Any) -> An
     module, _, name = part["_target_"].rpartition(".")
     try:
         return getattr(import_module(module), name)(*positional, **arguments | built)
-    except (
-        ImportError,
-        AttributeError,
-        TypeError,
-        ValueError,
-        IndexError,
-        ZeroDivisionError,
-        RuntimeError,
-    ) as error:
+    except (ImportError, AttributeError, TypeError, ValueError, IndexError, ZeroDivisionError, RuntimeError) as error:
         raise InpaintlabError(f"Cannot build {what} ({part['_target_']}): {error}") from error
 
 

@@ -88,9 +88,6 @@ def plan_from(command: str, arguments: argparse.Namespace) -> tuple[list[Job], l
     """With --cfg, prints the cells' settings and leaves none to run."""
     jobs, problems = plan(command, arguments.overrides, arguments.multirun, arguments.config_dir)
     if arguments.cfg:
-        print(
-            yaml.safe_dump_all([job.settings for job in jobs], sort_keys=False, default_flow_style=None),
-            end="",
-        )
+        print(yaml.safe_dump_all([job.settings for job in jobs], sort_keys=False, default_flow_style=None), end="")
         return [], problems
     return jobs, problems

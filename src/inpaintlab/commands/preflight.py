@@ -36,15 +36,7 @@ class Preflight:
         plain = {key: value for key, value in job.settings.items() if key != "check_images"}
         settings = validate(Train, plain)
         most = job.settings.get("check_images")
-        recipe = (
-            "losses",
-            "optimizer",
-            "discriminator",
-            "discriminator_optimizer",
-            "adversarial",
-            "schedule",
-            "vgg",
-        )
+        recipe = ("losses", "optimizer", "discriminator", "discriminator_optimizer", "adversarial", "schedule", "vgg")
         checks: list[tuple[tuple[str, ...], Callable[[], Any]]] = [
             (("run_dir",), lambda: RunFolder(job.folder).require_resumable(plain)),
             (("model", "init_from"), lambda: _check_generator(settings, awaited)),
@@ -68,10 +60,7 @@ class Preflight:
         counts = f"{len(split.train):,} training and {len(split.val):,} validation images"
         if not self.thorough:
             return []
-        print(
-            f"{counts}, split by {split.rule} ({'' if split.is_papers else 'not '}the paper's split)",
-            flush=True,
-        )
+        print(f"{counts}, split by {split.rule} ({'' if split.is_papers else 'not '}the paper's split)", flush=True)
         return audit.image_problems(split.train.sample(most), split.val)
 
     def _check_samples(self, settings: Train, job: Job) -> list[str]:

@@ -11,12 +11,7 @@ def main(arguments: argparse.Namespace) -> int:
     if not 16 <= arguments.size <= 4096:
         raise InpaintlabError(f"--size must lie between 16 and 4096, not {arguments.size}")
     problems = prepare(
-        arguments.source,
-        arguments.output,
-        arguments.size,
-        arguments.split,
-        arguments.val_list,
-        arguments.workers or -1,
+        arguments.source, arguments.output, arguments.size, arguments.split, arguments.val_list, arguments.workers or -1
     )
     for problem in problems:
         print(f"error: {problem}", file=sys.stderr)

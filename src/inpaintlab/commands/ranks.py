@@ -40,10 +40,7 @@ def _rendezvous(nodes: int) -> dict[str, str]:
     hosts = ["scontrol", "show", "hostnames", os.environ["SLURM_STEP_NODELIST"]]
     first = subprocess.check_output(hosts, text=True).split()[0] if nodes > 1 else "127.0.0.1"
     port = str(10_000 + int(os.environ["SLURM_JOB_ID"]) % 20_000)
-    return {
-        "MASTER_ADDR": os.environ.get("MASTER_ADDR", first),
-        "MASTER_PORT": os.environ.get("MASTER_PORT", port),
-    }
+    return {"MASTER_ADDR": os.environ.get("MASTER_ADDR", first), "MASTER_PORT": os.environ.get("MASTER_PORT", port)}
 
 
 def _environment(local_rank: int, devices: int, nodes: int) -> dict[str, str]:
@@ -66,10 +63,7 @@ def execute(job: Job, isolated: bool) -> None:
         os.environ |= _rendezvous(nodes) | _environment(int(os.environ["SLURM_LOCALID"]), tasks, nodes)
     if "LOCAL_WORLD_SIZE" in os.environ:
         devices = int(os.environ["LOCAL_WORLD_SIZE"])
-        _work(
-            job.command,
-            job.settings | {"devices": devices, "nodes": int(os.environ["WORLD_SIZE"]) // devices},
-        )
+        _work(job.command, job.settings | {"devices": devices, "nodes": int(os.environ["WORLD_SIZE"]) // devices})
     elif job.settings["nodes"] not in (1, nodes):
         raise InpaintlabError(f"nodes={job.settings['nodes']} needs cluster=slurm, srun on as many nodes, or torchrun")
     elif isolated or job.settings["devices"] * nodes > 1:
@@ -141,7 +135,8 @@ def _supervise(command: str, settings: Settings) -> None:
             signal.signal(number, handler)
 
     codes = [rank.exitcode for rank in ranks]
-    if ranks and not any(codes):
+    # A job that finished just in time needs no requeue, but a request to stop still ends the sweep.
+    if ranks and not any(codes) and set(received) <= {signal.SIGUSR2}:
         return
     # Exit codes count too: a scheduler may have signalled the ranks alone.
     received += [code - 128 for code in codes if code - 128 in STOP_SIGNALS]

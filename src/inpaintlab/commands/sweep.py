@@ -89,11 +89,7 @@ def _launch(jobs: list[Job]) -> bool:
     def task(config: Any) -> None:
         _run_cell(jobs, config)
 
-    overrides = [
-        *search_path(first.config_dir),
-        f"hydra.sweep.dir={quote(logs)}",
-        *_launcher_overrides(first),
-    ]
+    overrides = [*search_path(first.config_dir), f"hydra.sweep.dir={quote(logs)}", *_launcher_overrides(first)]
     argv, sys.argv = sys.argv, ["inpaintlab", "-m", *overrides, f"cell=range({len(jobs)})"]
     os.environ["HYDRA_FULL_ERROR"] = "1"  # Hydra then raises, where it would print a traceback and exit.
     stop = partial(_stop_ranks, RANK_DEPTH.get(first.launcher, 0))

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from inpaintlab.commands.builders import build, mask_sampler, open_dataset
 from inpaintlab.commands.jobs import Job, plan_from
+from inpaintlab.commands.ranks import is_one_of_many
 from inpaintlab.commands.sweep import run_jobs
 
 
@@ -19,7 +20,8 @@ def _fail_fast(job: Job) -> None:
     """The commonest mistakes, found before the seconds that Lightning takes to import."""
     open_dataset(job.settings)
     mask_sampler(job.settings["mask"])
-    if job.settings["devices"] == 1:  # Ranks may be forked from this process, and torch's threads do not survive that.
+    # Ranks may be forked from this process, and torch's threads do not survive that.
+    if job.settings["devices"] == 1 and not is_one_of_many():
         from inpaintlab.inference.weights import require_size
 
         require_size(build(job.settings["model"], "model"), job.settings["image_size"])

@@ -87,19 +87,14 @@ def _train(settings: Train, folder: RunFolder, stack: ExitStack) -> None:
     if devices.rank() == 0:
         _begin(settings, split, folder, device)
         print(
-            f"{'Resuming' if resumed else 'Starting'} {folder.path} at step {module.step}, on {device.type}",
-            flush=True,
+            f"{'Resuming' if resumed else 'Starting'} {folder.path} at step {module.step}, on {device.type}", flush=True
         )
         tracker = WandbTracker(folder, settings.model_dump()) if settings.logger["name"] == "wandb" else None
         journal = Journal(folder, module.step if resumed else None, settings.steps, settings.batch_size, tracker)
         stack.callback(journal.close)
 
     cadence = Cadence(
-        settings.steps,
-        settings.log_every,
-        settings.val_every,
-        settings.checkpoint_every,
-        settings.checkpoint_minutes,
+        settings.steps, settings.log_every, settings.val_every, settings.checkpoint_every, settings.checkpoint_minutes
     )
     lifecycle = Lifecycle(cadence, checkpoints, validation, settings.monitor, journal, resumed)
     with closing(RemainingBatches(samples, settings.batch_size, range(module.step, settings.steps), workers)) as data:

@@ -47,12 +47,7 @@ def prepare(root: Path, output: Path, size: int, split: str, val_list: str | Non
         raise InpaintlabError(f"The output {output} and the source {root} must not lie inside each other")
     shards = splits.parquet_shards(root)
     source = _from_parquet(shards) if shards else _from_folders(root, split, val_list)
-    record = {
-        "format_version": FORMAT_VERSION,
-        "source": str(root.resolve()),
-        "size": size,
-        "rule": source.rule,
-    }
+    record = {"format_version": FORMAT_VERSION, "source": str(root.resolve()), "size": size, "rule": source.rule}
     _claim(output, record | {"is_papers_split": source.is_papers, "complete": False})
 
     jobs = (delayed(_convert)(item, output, size) for item in source.items)

@@ -20,7 +20,4 @@ def describe_generator(generator: nn.Module, size: int) -> dict[str, Any]:
     frozen = {name: value.detach() for name, value in generator.named_parameters()}
     with torch.no_grad(), FlopCounterMode(display=False, custom_mapping=cpu_attention) as counter:
         torch.func.functional_call(generator, frozen, (image[:, :3], image[:, 3:]))
-    return {
-        "parameters": sum(value.numel() for value in frozen.values()),
-        "gmac": counter.get_total_flops() / 2e9,
-    }
+    return {"parameters": sum(value.numel() for value in frozen.values()), "gmac": counter.get_total_flops() / 2e9}

@@ -84,11 +84,7 @@ class Evaluator:
         with torch.no_grad(), true_fp32(), closing(load(self.cases, requests, self.workers)) as batches:
             pictured: list[Score] = []
             for batch in tqdm(
-                batches,
-                "scoring",
-                len(requests),
-                leave=False,
-                disable=None if progress and not rank else True,
+                batches, "scoring", len(requests), leave=False, disable=None if progress and not rank else True
             ):
                 for _, same_size in groupby(batch, lambda case: case.image.shape):
                     new = self._score(list(same_size), generator, device, caches)
@@ -108,11 +104,7 @@ class Evaluator:
         return scores
 
     def _score(
-        self,
-        cases: list[Case],
-        generator: nn.Module | None,
-        device: torch.device,
-        caches: dict[str, FeatureCache],
+        self, cases: list[Case], generator: nn.Module | None, device: torch.device, caches: dict[str, FeatureCache]
     ) -> list[Score]:
         target = _to_tensor([case.image for case in cases], device)
         mask = torch.from_numpy(np.stack([case.hole for case in cases])).to(device)[:, None].float()

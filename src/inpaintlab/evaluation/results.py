@@ -86,12 +86,7 @@ def describe_protocol(evaluator: Evaluator, scores: Sequence[Score]) -> dict[str
 
 
 def write_results(
-    folder: Path,
-    evaluator: Evaluator,
-    scores: Sequence[Score],
-    name: str,
-    bands: Bands,
-    evaluated: Mapping[str, Any],
+    folder: Path, evaluator: Evaluator, scores: Sequence[Score], name: str, bands: Bands, evaluated: Mapping[str, Any]
 ) -> dict[str, Any]:
     protocol = describe_protocol(evaluator, scores)
     size = evaluator.cases.size

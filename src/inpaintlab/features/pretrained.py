@@ -59,15 +59,7 @@ def read_tensors(path: Path) -> dict[str, Tensor]:
         if path.suffix == ".safetensors":
             return load_file(path)
         return dict(torch.load(path, map_location="cpu", weights_only=True))
-    except (
-        OSError,
-        RuntimeError,
-        EOFError,
-        TypeError,
-        KeyError,
-        SafetensorError,
-        pickle.UnpicklingError,
-    ) as error:
+    except (OSError, RuntimeError, EOFError, TypeError, KeyError, SafetensorError, pickle.UnpicklingError) as error:
         raise InpaintlabError(f"{path} is damaged, or holds more than plain tensors") from error
 
 

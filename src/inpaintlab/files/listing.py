@@ -158,11 +158,7 @@ def _write_index(index: Path, folder: Path) -> None:
     }
     is_mask = np.zeros(len(names), np.uint8)
     is_mask[list(masks)] = np.isin(np.array(list(masks.values()), np.uint64), hashes)
-    columns = {
-        "name": pa.array(map(os.fsencode, names), pa.large_binary()),
-        "hash": hashes,
-        "is_mask": is_mask,
-    }
+    columns = {"name": pa.array(map(os.fsencode, names), pa.large_binary()), "hash": hashes, "is_mask": is_mask}
     table = pa.record_batch(columns, metadata={"folders": json.dumps(stamps)})
     with replacing(index) as partial, pa.ipc.new_file(str(partial), table.schema) as writer:
         writer.write_batch(table)

@@ -16,15 +16,7 @@ from inpaintlab.files.records import FORMAT_VERSION, flatten, read_record, requi
 # Settings that say where, how fast or for how long a run goes. All others decide its result.
 OPERATIONAL = frozenset(
     {"labels", "study", "run_dir", "runs", "steps", "logger", "cluster", "pretrained", "allow_class"}
-    | {
-        "accelerator",
-        "devices",
-        "nodes",
-        "workers",
-        "compile",
-        "micro_batch_size",
-        "activation_checkpointing",
-    }
+    | {"accelerator", "devices", "nodes", "workers", "compile", "micro_batch_size", "activation_checkpointing"}
     | {"log_every", "val_every", "checkpoint_every", "checkpoint_minutes", "keep_checkpoints"}
     | {"max_unreadable", "allow_changed_data", "deterministic", "format_version"}
 )

@@ -124,10 +124,7 @@ class LaMa(_Regime):
             for turn, length, width in parts[: _uniform_count((1, 5), segments)]:
                 heading = (0.01 + _uniform_count((0, 3), turn)) * (1 if index % 2 else -1)
                 length = _uniform_count(self.length, length)
-                end = (
-                    _clamp(start[0] + length * math.sin(heading)),
-                    _clamp(start[1] + length * math.cos(heading)),
-                )
+                end = (_clamp(start[0] + length * math.sin(heading)), _clamp(start[1] + length * math.cos(heading)))
                 # LaMa's widths are OpenCV thicknesses.
                 canvas.stroke([start, end], _uniform_count(self.width, width) + 1.5)
                 start = end

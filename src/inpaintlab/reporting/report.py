@@ -20,11 +20,7 @@ from inpaintlab.reporting.gather import Row, by_protocol, gather
 
 
 def write_report(
-    roots: Sequence[Path],
-    output: Path,
-    baseline: str | None = None,
-    papers: Sequence[str] = (),
-    question: str = "",
+    roots: Sequence[Path], output: Path, baseline: str | None = None, papers: Sequence[str] = (), question: str = ""
 ) -> str:
     """Writes report.md, .csv, .tex and .html, and returns the Markdown."""
     results, problems = gather(roots)
@@ -57,10 +53,7 @@ def _part(protocol_id: str, rows: list[Row], baseline: str | None) -> dict[str, 
     title = f"Protocol {protocol['name']} on {'/'.join(Path(protocol['folder']).parts[-2:])}{size} ({protocol_id})"
     reference = next((row for row in rows if row.label == baseline), rows[0])
     return {
-        "tables": [
-            tables.summary_table(title, rows),
-            *([tables.comparison_table(rows, reference)] * (len(rows) > 1)),
-        ],
+        "tables": [tables.summary_table(title, rows), *([tables.comparison_table(rows, reference)] * (len(rows) > 1))],
         "legend": [(colour(position), row.label) for position, row in enumerate(rows)],
         "charts": [_data_url("image/svg+xml", chart) for chart in charts(rows)],
         "side_by_side": _side_by_side(rows),

@@ -15,12 +15,7 @@ from inpaintlab.training.tracking import WandbTracker
 
 class Journal:
     def __init__(
-        self,
-        folder: RunFolder,
-        resumed_step: int | None,
-        steps: int,
-        batch_size: int,
-        tracker: WandbTracker | None,
+        self, folder: RunFolder, resumed_step: int | None, steps: int, batch_size: int, tracker: WandbTracker | None
     ) -> None:
         self.folder, self.batch_size, self.tracker = folder, batch_size, tracker
         # Timings have their own table, so that the same seed gives the same metrics.csv.

@@ -60,12 +60,7 @@ class InpaintingGAN(LightningModule):
     ) -> None:
         super().__init__()
         self.automatic_optimization = False
-        self.generator, self.objective, self.adversary, self.options = (
-            generator,
-            objective,
-            adversary,
-            options,
-        )
+        self.generator, self.objective, self.adversary, self.options = (generator, objective, adversary, options)
         self.discriminator = adversary.discriminator if adversary else None
         self.average = MovingAverage(generator, options.ema_half_life) if options.ema_half_life else None
         self.updaters = {"generator": Updater(generator, optimizer, options.clip_norm)}

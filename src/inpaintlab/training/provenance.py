@@ -18,16 +18,7 @@ PACKAGES = ("inpaintlab", "torch", "lightning", "hydra-core", "numpy", "pillow",
 def _commit() -> str | None:
     checkout = Path(__file__).parents[3]
     if (checkout / ".git").exists() and shutil.which("git"):
-        command = [
-            "git",
-            "-C",
-            str(checkout),
-            "describe",
-            "--always",
-            "--dirty",
-            "--abbrev=40",
-            "--exclude=*",
-        ]
+        command = ["git", "-C", str(checkout), "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]
         return subprocess.run(command, capture_output=True, text=True).stdout.strip() or None
     origin = json.loads(distribution("inpaintlab").read_text("direct_url.json") or "{}")
     return origin.get("vcs_info", {}).get("commit_id")

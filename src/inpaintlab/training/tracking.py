@@ -72,12 +72,7 @@ class WandbTracker:
     def finish(self, results: Mapping[str, Any] | None) -> None:
         if results:
             by_set = {name: group["metrics"] for name, group in results["mask_sets"].items()}
-            summary = {
-                "n": results["n"],
-                "protocol_id": results["protocol_id"],
-                **results["metrics"],
-                **by_set,
-            }
+            summary = {"n": results["n"], "protocol_id": results["protocol_id"], **results["metrics"], **by_set}
             self.run.summary.update({f"test/{key.replace('.', '/')}": value for key, value in flatten(summary)})
             if self.upload_weights:
                 self.run.log_artifact(self.folder.weights, name=f"weights-{self.run.id}", type="model")

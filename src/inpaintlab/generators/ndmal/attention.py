@@ -35,8 +35,7 @@ class DeformableKeysValues(nn.Module):
 
 def _widen_and_filter(inputs: int, outputs: int) -> nn.Sequential:
     return nn.Sequential(
-        nn.Conv2d(inputs, outputs, 1, bias=False),
-        nn.Conv2d(outputs, outputs, 3, padding=1, groups=outputs, bias=False),
+        nn.Conv2d(inputs, outputs, 1, bias=False), nn.Conv2d(outputs, outputs, 3, padding=1, groups=outputs, bias=False)
     )
 
 
