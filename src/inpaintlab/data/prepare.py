@@ -19,7 +19,7 @@ from inpaintlab.files.listing import key_of
 from inpaintlab.files.records import FORMAT_VERSION, read_record
 
 # Validation images are stored without loss, so they score exactly as the source does.
-ENCODINGS: dict[str, tuple[str, dict[str, Any]]] = {
+ENCODINGS: dict[str, tuple[str, str, dict[str, Any]]] = {
     "train": (".jpg", "JPEG", {"quality": 95, "subsampling": 0}),
     "val": (".png", "PNG", {}),
 }
