@@ -14,7 +14,8 @@ each_model = pytest.mark.parametrize("model", ["mswtn", "ndmal"])
 
 
 @each_model
-def test_fp32_outputs_and_gradients_match_the_cpu(model, monkeypatch):
+@pytest.mark.parametrize("compiled", [False, True])
+def test_fp32_outputs_and_gradients_match_the_cpu(model, compiled, monkeypatch):
     monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
     torch.manual_seed(0)
     on_cpu = inpaintlab.build_generator(model, "size=small")
@@ -24,7 +25,9 @@ def test_fp32_outputs_and_gradients_match_the_cpu(model, monkeypatch):
     image, mask = torch.rand(2, 3, 64, 64), torch.ones(2, 1, 64, 64).tril()
     results = []
     for generator, device in ((copy.deepcopy(on_cpu).cuda(), "cuda"), (on_cpu, "cpu")):
-        final = generator(image.to(device), mask.to(device))[-1]
+        final = (torch.compile(generator) if compiled and device == "cuda" else generator)(
+            image.to(device), mask.to(device)
+        )[-1]
         results.append([final, *torch.autograd.grad(final.square().mean(), list(generator.parameters()))])
     torch.testing.assert_close(*results, atol=1e-3, rtol=1e-3, check_device=False)
 

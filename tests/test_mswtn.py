@@ -113,3 +113,11 @@ def test_any_list_of_windows_works(windows):
     generator = inpaintlab.build_generator("mswtn", "size=tiny", f"model.windows={windows}")
     final = generator(torch.rand(1, 3, 48, 80), torch.ones(1, 1, 48, 80).tril())[-1]
     assert final.shape == (1, 3, 48, 80) and final.isfinite().all()
+
+
+def test_compiled_fusion_has_the_eager_gradients():
+    torch.manual_seed(0)
+    layer, parts = PolarisedFusion([4] * 3), [(3 * torch.randn(4, 8, 8, 4)).requires_grad_() for _ in range(3)]
+    upstream = torch.randn(4, 8, 8, 12)
+    gradients = [torch.autograd.grad(call(parts), parts, upstream) for call in (torch.compile(layer), layer)]
+    torch.testing.assert_close(*gradients, atol=1e-4, rtol=1e-4)

@@ -18,7 +18,7 @@ overrides:
   - schedule=cosine
   - clip_norm=1
 grids:
-  - sweep: [model=mswtn, batch_size=8, steps=14000, optimizer.lr=0.006]
+  - sweep: [model=mswtn, batch_size=8, steps=6000, optimizer.lr=0.006, compile=false]
     then: [recipe=mswtn, compile=false, steps=1000, schedule=constant, clip_norm=null, val_every=250]
   - sweep: [model=ndmal, batch_size=4, steps=16000, optimizer.lr=0.003]
     then: [recipe=ndmal, compile=false, vgg=vgg16, steps=1500, schedule=constant, clip_norm=null, val_every=250]
