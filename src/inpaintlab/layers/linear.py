@@ -11,6 +11,6 @@ def linear(rows: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """(N, inputs) -> (N, outputs)"""
     # On a CPU, fp32 products go to MKL and convolutions to oneDNN, which is twice as fast on AMD's.
     is_mkl = rows.device.type == "cpu" and not torch.is_autocast_enabled("cpu") and not torch.compiler.is_compiling()
-    if is_mkl and len(rows) >= (1024 if torch.is_grad_enabled() else 256):
+    if is_mkl and len(rows) >= 256 and len(weight) > 1:
         return to_tokens(F.conv2d(to_maps(rows[None, :, None]), to_maps(weight[:, None, None]), bias)).flatten(0, 2)
     return F.linear(rows, weight, bias)
