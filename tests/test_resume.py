@@ -94,7 +94,7 @@ def test_a_finished_run_is_left_alone_and_raising_steps_extends_it(again):
 @pytest.mark.parametrize(
     ("change", "words"),
     [
-        ("optimizer.lr=0.5", "optimizer.lr: 0.002 there, 0.5 now"),
+        ("optimizer.lr=0.5", "optimizer.lr: 0.001 there, 0.5 now"),
         ("seed=1", "seed"),
         ("mask=small", "mask."),
         ("steps=3", "past"),

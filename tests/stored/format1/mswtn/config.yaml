@@ -83,7 +83,7 @@ losses:
     all_stages: true
 optimizer:
   _target_: torch.optim.Adam
-  lr: 0.002
+  lr: 0.001
   betas:
   - 0.5
   - 0.99
