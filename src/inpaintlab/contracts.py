@@ -23,6 +23,10 @@ class Generator(nn.Module):
     # Module classes whose activations `activation_checkpointing=true` recomputes.
     recomputable: tuple[type[nn.Module], ...] = ()
 
+    def rate_limits(self) -> Mapping[nn.Parameter, float]:
+        """The highest learning rate for each parameter that cannot take any recipe's."""
+        return {}
+
 
 class Discriminator(nn.Module):
     """`(image, masked, mask) -> logits` of any shape."""

@@ -1,5 +1,6 @@
 """One network's optimiser, loss scaling, clipping and share of the communication."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -8,6 +9,8 @@ import torch
 import torch.distributed as dist
 from torch import Tensor, nn
 from torch.optim import Optimizer
+
+from inpaintlab.contracts import Generator
 
 
 class Updater:
@@ -22,6 +25,13 @@ class Updater:
         self.parameters = [parameter for parameter in self.network.parameters() if parameter.requires_grad]
         self.optimizer = self.make(self.parameters)
         self.rates = [group["lr"] for group in self.optimizer.param_groups]
+        limits = self.network.rate_limits() if isinstance(self.network, Generator) else {}
+        self.step_shares = {
+            parameter: limits[parameter] / group["lr"]
+            for group in self.optimizer.param_groups
+            for parameter in group["params"]
+            if limits.get(parameter, math.inf) < group["lr"]
+        }
         # Each network has its own scaler: Lightning's is shared, so one's overflow would shrink both.
         self.scaler = torch.amp.GradScaler(device.type, enabled=precision == "fp16")
         if self.resumed:
@@ -55,9 +65,18 @@ class Updater:
             nn.utils.clip_grad_norm_(self.parameters, self.clip_norm)
         for group, rate in zip(self.optimizer.param_groups, self.rates):
             group["lr"] = rate * rate_factor
-        self.scaler.step(self.optimizer)
+        with self._shortened_steps():
+            self.scaler.step(self.optimizer)
         self.scaler.update()
         self.optimizer.zero_grad()
+
+    @contextmanager
+    def _shortened_steps(self) -> Iterator[None]:
+        """Equals a lower rate, and needs no parameter groups, which would change a stored optimiser's layout."""
+        starts = [parameter.detach().clone() for parameter in self.step_shares]
+        yield
+        for (parameter, share), start in zip(self.step_shares.items(), starts):
+            parameter.detach().lerp_(start, 1 - share)
 
     def _average_gradients(self) -> None:
         """One all-reduce for each update, of this network alone, however many backward passes fed it."""

@@ -8,9 +8,13 @@ from torch import Tensor, nn
 
 from inpaintlab.contracts import Generator, composite, hide
 from inpaintlab.errors import InpaintlabError
-from inpaintlab.generators.ndmal.attention import WIRINGS, NestedAttentionLayer
+from inpaintlab.generators.ndmal.attention import WIRINGS, DeformableKeysValues, NestedAttentionLayer
 from inpaintlab.generators.ndmal.gated import GatedConv, UpGatedConv
 from inpaintlab.layers.layout import stack_channels
+
+GREY = 0.45  # about the mean of photos
+# The paper's rate. Faster, the offsets soon point outside the map, where no gradient brings them back.
+OFFSET_RATE_LIMIT = 2e-4
 
 
 class Concatenate(nn.Module):
@@ -41,6 +45,15 @@ class Stage(nn.Module):
         levels = [DecoderLevel(wide, narrow, join) for (narrow, wide), join in zip(pairwise(widths), joins)]
         self.decoder = nn.ModuleList(reversed(levels))
         self.to_rgb = nn.Conv2d(widths[0], 3, 1)
+        self._start_from_grey()
+
+    @torch.no_grad()
+    def _start_from_grey(self) -> None:
+        """Centres the input and the output, so that the first steps do not go on learning a constant."""
+        first = self.encoder[0].get_parameter("conv.weight")
+        self.encoder[0].get_parameter("conv.bias").copy_(-GREY * first[:, :3].sum((1, 2, 3)))
+        self.to_rgb.weight.mul_(0.3)
+        self.to_rgb.get_parameter("bias").fill_(GREY)
 
     def forward(self, image: Tensor, mask: Tensor) -> Tensor:
         x = stack_channels(image, mask)
@@ -76,6 +89,10 @@ class NDMAL(Generator):
         layers = [NestedAttentionLayer(width, heads, deformable, nested, attention) for width in widths[:-1]]
         self.fine = Stage(widths, bottleneck, layers)
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    def rate_limits(self) -> dict[nn.Parameter, float]:
+        layers = (module.offsets for module in self.modules() if isinstance(module, DeformableKeysValues))
+        return {parameter: OFFSET_RATE_LIMIT for layer in layers for parameter in layer.parameters()}
 
     def forward(self, masked: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
         coarse = self.coarse(hide(masked, mask), mask)
