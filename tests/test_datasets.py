@@ -14,6 +14,7 @@ from inpaintlab import InpaintlabError
 from inpaintlab.data.celebahq import MAPPING, celebahq
 from inpaintlab.data.datasets import folder, places365
 from inpaintlab.data.demo import demo
+from inpaintlab.files import index as folder_index
 from inpaintlab.files import listing
 
 CLASSES = ["a/airfield/00000001.jpg", "a/alley/00000001.jpg", "b/bakery/shop/00000001.jpg"]
@@ -109,10 +110,10 @@ def test_demo_holds_out_whole_photos():
 
 
 def test_the_index_is_reused_until_a_folder_changes(tmp_path, monkeypatch):
-    root, walks, walk = tmp_path / "d", [], listing._walk
+    root, walks, walk = tmp_path / "d", [], folder_index._walk
     touch(root, ["a/b/1.jpg"])
     (root / "a/loop").symlink_to(root)
-    monkeypatch.setattr(listing, "_walk", lambda path: walks.append(path) or walk(path))
+    monkeypatch.setattr(folder_index, "_walk", lambda path: walks.append(path) or walk(path))
     assert listing.list_images(root).names() == listing.list_images(root).names() == ["a/b/1.jpg"]
     assert len(walks) == 1 and [path.name for path in root.iterdir()] == ["a"]
 
@@ -121,14 +122,14 @@ def test_the_index_is_reused_until_a_folder_changes(tmp_path, monkeypatch):
     os.utime(root / "a/b", ns=(stamp.st_atime_ns, stamp.st_mtime_ns))
     assert listing.list_images(root).names() == ["a/b/2.JPG"]
 
-    for index in listing.cache_folder("index").glob("*.arrow"):
+    for index in folder_index.cache_folder("index").glob("*.arrow"):
         index.write_bytes(b"damaged")
     assert len(listing.list_images(root)) == 1
 
 
 def count_and_note_walks(root, cache):
-    os.environ["INPAINTLAB_CACHE"], walks, walk = cache, [], listing._walk
-    listing._walk = lambda path: walks.append(path) or walk(path)
+    os.environ["INPAINTLAB_CACHE"], walks, walk = cache, [], folder_index._walk
+    folder_index._walk = lambda path: walks.append(path) or walk(path)
     return len(listing.list_images(root)), len(walks)
 
 

@@ -89,7 +89,8 @@ def test_each_model_takes_a_step_of_each_recipe_with_one_generator_pass(model, r
     module.generator.register_forward_hook(lambda *_: passes.append(1))
     losses = module.training_step(Batch(*inputs(4, 32), torch.arange(4)))
     assert all(loss.isfinite() for loss in losses.values()) and module.step == len(passes) == 1
-    assert ("discriminator" in losses) == (recipe != "reconstruction") and ("r1" in losses) == (recipe == "mswtn")
+    assert ("discriminator" in losses) == (recipe not in ("reconstruction", "muon"))
+    assert ("r1" in losses) == (recipe == "mswtn")
     for network, old in zip(networks, before):
         assert all(not torch.equal(p, q) for p, q in zip(network.parameters(), old) if p.ndim > 1)
 

@@ -1,5 +1,8 @@
 """NDMAL's layers against torchvision and against loops written from the equations."""
 
+import copy
+from functools import partial
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -11,6 +14,7 @@ import inpaintlab
 from inpaintlab.generators.ndmal import deformable
 from inpaintlab.generators.ndmal.attention import ChannelAttention, NestedAttentionLayer
 from inpaintlab.generators.ndmal.gated import UpGatedConv
+from inpaintlab.training.updater import Updater
 
 
 @pytest.mark.parametrize(
@@ -107,3 +111,28 @@ def test_nested_layer_follows_equations_7_to_9():
     fed = layer.feed_forward.project(F.gelu(hidden[:, :9]) * hidden[:, 9:])
     expected = torch.cat([norm(fed + decoded, layer.output_norm), norm(packed + encoder, layer.encoder_norm)], 1)
     torch.testing.assert_close(layer(decoder, encoder), expected, atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize(("rate", "offset_rate"), [(1e-4, 1e-4), (2e-4, 2e-4), (1e-2, 2e-4)])
+def test_offsets_learn_no_faster_than_at_the_papers_rate(rate, offset_rate):
+    torch.manual_seed(0)
+    ours = inpaintlab.build_generator("ndmal", "size=tiny")
+    grouped = copy.deepcopy(ours)
+    updater = Updater(ours, partial(torch.optim.AdamW, lr=rate), None)
+    updater.start(torch.device("cpu"), "fp32")
+    reference = torch.optim.AdamW(
+        {"params": [p], "lr": offset_rate if ".offsets." in name else rate} for name, p in grouped.named_parameters()
+    )
+    for _ in range(3):
+        for one, other in zip(ours.parameters(), grouped.parameters()):
+            one.grad = torch.randn_like(one)
+            other.grad = one.grad.clone()
+        updater.update(1.0)
+        reference.step()
+    torch.testing.assert_close(ours.state_dict(), grouped.state_dict(), atol=1e-7, rtol=0)
+
+
+def test_a_new_coarse_stage_answers_grey_with_grey():
+    grey = torch.full((1, 3, 128, 128), 0.45)
+    coarse, _ = inpaintlab.build_generator("ndmal", "size=tiny")(grey, torch.zeros(1, 1, 128, 128))
+    torch.testing.assert_close(coarse[..., 48:80, 48:80], grey[..., :32, :32], atol=1e-3, rtol=0)

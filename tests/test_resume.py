@@ -41,6 +41,14 @@ def test_stopped_and_killed_runs_end_bit_identical(tiny, model, devices):
     assert_same_run("unbroken", "broken")
 
 
+def test_a_muon_run_resumes_bit_identical(tiny):
+    command = [*tiny, "model=ndmal", "recipe=muon"]
+    cli(*command, "run_dir=unbroken").succeeded()
+    cli(*command, "run_dir=extended", "steps=2").succeeded()
+    cli(*command, "run_dir=extended").succeeded()
+    assert Path("unbroken/weights.safetensors").read_bytes() == Path("extended/weights.safetensors").read_bytes()
+
+
 @pytest.mark.slow
 def test_thirty_random_kills_lose_nothing(tiny):
     command = [*tiny, *LONG, "model=ndmal", "steps=300", "checkpoint_every=2", "log_every=3"]

@@ -104,7 +104,7 @@ def _originals(settings: Evaluate, trained: Settings | None) -> Listing:
     changed = [key for key in differences(trained["dataset"], dataset) if key != "resolution"] if trained else []
     if trained and changed and not {"_target_", "root"} & set(changed):
         raise InpaintlabError(
-            f"This run split the dataset with dataset.{changed[0]}={trained['dataset'][changed[0]]}. "
+            f"This run split the dataset with dataset.{changed[0]}={trained['dataset'].get(changed[0])}. "
             "Another split would score it on its own training images."
         )
     return build(dataset, "dataset").val

@@ -3,8 +3,6 @@
 import multiprocessing
 import os
 import signal
-import socket
-import subprocess
 import sys
 import threading
 import time
@@ -15,40 +13,11 @@ from typing import Any
 
 from inpaintlab.commands.config import Settings
 from inpaintlab.commands.jobs import Job
+from inpaintlab.commands.placement import meeting_point, rank_environment, slurm_layout
 from inpaintlab.commands.process import set_up_process
 from inpaintlab.errors import STOP_SIGNALS, InpaintlabError, Interrupted
 
 GRACE_SECONDS = 5  # For the other ranks to end by themselves once one has failed.
-
-
-def _slurm_layout() -> tuple[int, int]:
-    """The nodes of this srun step, and its tasks on each."""
-    nodes = int(os.environ.get("SLURM_STEP_NUM_NODES", 1))
-    return nodes, int(os.environ.get("SLURM_STEP_NUM_TASKS", 1)) // nodes
-
-
-def is_one_of_many() -> bool:
-    """Did torchrun or srun start this command once for each rank or node?"""
-    return "LOCAL_WORLD_SIZE" in os.environ or _slurm_layout() != (1, 1)
-
-
-def _rendezvous(nodes: int) -> dict[str, str]:
-    if _slurm_layout() == (1, 1):
-        with socket.socket() as probe:
-            probe.bind(("127.0.0.1", 0))
-            return {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(probe.getsockname()[1])}
-    hosts = ["scontrol", "show", "hostnames", os.environ["SLURM_STEP_NODELIST"]]
-    first = subprocess.check_output(hosts, text=True).split()[0] if nodes > 1 else "127.0.0.1"
-    port = str(10_000 + int(os.environ["SLURM_JOB_ID"]) % 20_000)
-    return {"MASTER_ADDR": os.environ.get("MASTER_ADDR", first), "MASTER_PORT": os.environ.get("MASTER_PORT", port)}
-
-
-def _environment(local_rank: int, devices: int, nodes: int) -> dict[str, str]:
-    """torchrun's variables, which are all that a rank reads."""
-    node = int(os.environ["SLURM_NODEID"]) if nodes > 1 else 0
-    values = {"LOCAL_RANK": local_rank, "LOCAL_WORLD_SIZE": devices, "GROUP_RANK": node}
-    values |= {"RANK": node * devices + local_rank, "WORLD_SIZE": nodes * devices}
-    return {name: str(value) for name, value in values.items()}
 
 
 def _work(command: str, settings: Settings) -> None:
@@ -58,9 +27,9 @@ def _work(command: str, settings: Settings) -> None:
 
 def execute(job: Job, isolated: bool) -> None:
     """`isolated` keeps even a single rank in a child process, so that its crash does not end a sweep."""
-    nodes, tasks = _slurm_layout()
+    nodes, tasks = slurm_layout()
     if tasks > 1 and "LOCAL_WORLD_SIZE" not in os.environ:
-        os.environ |= _rendezvous(nodes) | _environment(int(os.environ["SLURM_LOCALID"]), tasks, nodes)
+        os.environ |= meeting_point(nodes) | rank_environment(int(os.environ["SLURM_LOCALID"]), tasks, nodes)
     if "LOCAL_WORLD_SIZE" in os.environ:
         devices = int(os.environ["LOCAL_WORLD_SIZE"])
         _work(job.command, job.settings | {"devices": devices, "nodes": int(os.environ["WORLD_SIZE"]) // devices})
@@ -122,10 +91,10 @@ def _supervise(command: str, settings: Settings) -> None:
     try:
         context: Any = multiprocessing.get_context(prepare_children(f"inpaintlab.commands.{command}_run"))
         failures = context.SimpleQueue()
-        rendezvous = _rendezvous(nodes) if devices * nodes > 1 else {}
+        rendezvous = meeting_point(nodes) if devices * nodes > 1 else {}
         sys.stdout.flush()
         for local_rank in range(0 if received else devices):
-            environment = rendezvous | _environment(local_rank, devices, nodes)
+            environment = rendezvous | rank_environment(local_rank, devices, nodes)
             rank = context.Process(target=_rank_main, args=(command, settings, environment, failures))
             rank.start()
             ranks.append(rank)

@@ -16,7 +16,8 @@ import psutil
 from inpaintlab.commands.config import CONF, search_path
 from inpaintlab.commands.jobs import Job
 from inpaintlab.commands.overrides import key_of, quote
-from inpaintlab.commands.ranks import execute, is_one_of_many
+from inpaintlab.commands.placement import is_one_of_many
+from inpaintlab.commands.ranks import execute
 from inpaintlab.errors import STOP_SIGNALS, InpaintlabError, Interrupted
 
 CPUS_PER_DEVICE = 8

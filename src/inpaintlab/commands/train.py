@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from inpaintlab.commands.builders import build, mask_sampler, open_dataset
 from inpaintlab.commands.jobs import Job, plan_from
-from inpaintlab.commands.ranks import is_one_of_many
+from inpaintlab.commands.placement import is_one_of_many
 from inpaintlab.commands.sweep import run_jobs
 
 

@@ -9,7 +9,8 @@ from joblib import Parallel, delayed
 from numpy.typing import NDArray
 from tqdm import tqdm
 
-from inpaintlab.files.images import Hole, UnreadableImage, read_hole, read_photo
+from inpaintlab.files.holes import Hole, read_hole
+from inpaintlab.files.images import UnreadableImage, read_photo
 from inpaintlab.files.listing import Listing
 from inpaintlab.files.records import abridge, digest
 from inpaintlab.masks.combining import hole_ratio

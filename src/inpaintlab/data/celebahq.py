@@ -8,7 +8,8 @@ import numpy as np
 from inpaintlab.data import splits
 from inpaintlab.data.splits import Split
 from inpaintlab.errors import InpaintlabError
-from inpaintlab.files.listing import Listing, hash_of, key_of
+from inpaintlab.files.index import hash_of, key_of
+from inpaintlab.files.listing import Listing
 from inpaintlab.files.records import read_lines
 
 IMAGES = 30_000

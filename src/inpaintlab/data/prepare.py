@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
 import pyarrow.parquet
 from joblib import Parallel, delayed
 from tqdm import tqdm
@@ -15,7 +14,7 @@ from inpaintlab.data import celebahq, datasets, splits
 from inpaintlab.errors import InpaintlabError
 from inpaintlab.files.atomic import remove_partials, replacing, write_json
 from inpaintlab.files.images import UnreadableImage, read_photo, resize_shorter_side
-from inpaintlab.files.listing import key_of
+from inpaintlab.files.index import key_of
 from inpaintlab.files.records import FORMAT_VERSION, read_record
 
 # Validation images are stored without loss, so they score exactly as the source does.
@@ -99,8 +98,7 @@ def _from_folders(root: Path, split_name: str, val_list: str | None) -> Source:
 
     def items() -> Iterator[Item]:
         for side, images in (("val", split.val), ("train", split.train)):
-            _, group, counts = np.unique(images.hashes(), return_inverse=True, return_counts=True)
-            for index, shares_key in enumerate(counts[group] > 1):  # a.jpg beside a.png
+            for index, shares_key in enumerate(images.shares_key()):
                 name, path = images.name(index), images.path(index)
                 yield Item(path, str(path), side, name if shares_key else key_of(name))
 

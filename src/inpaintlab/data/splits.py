@@ -10,7 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from inpaintlab.errors import InpaintlabError
-from inpaintlab.files.listing import SUFFIXES, Listing, key_of, list_images
+from inpaintlab.files.index import SUFFIXES, key_of
+from inpaintlab.files.listing import Listing, list_images
 from inpaintlab.files.records import abridge, digest, read_lines, read_record
 
 PREPARED = "prepared.json"

@@ -12,16 +12,8 @@ from numpy.typing import NDArray
 from inpaintlab.contracts import Batch
 from inpaintlab.data.unreadable import UnreadableLog
 from inpaintlab.errors import InpaintlabError
-from inpaintlab.files.images import (
-    Hole,
-    Pixels,
-    UnreadableImage,
-    read_hole,
-    read_photo,
-    resize_hole,
-    resize_shorter_side,
-    size_text,
-)
+from inpaintlab.files.holes import Hole, read_hole, resize_hole
+from inpaintlab.files.images import Pixels, UnreadableImage, read_photo, resize_shorter_side, size_text
 from inpaintlab.files.listing import Listing
 from inpaintlab.masks import MaskFolder, Sampler
 

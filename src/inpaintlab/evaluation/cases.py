@@ -7,17 +7,10 @@ from pathlib import Path
 import numpy as np
 
 from inpaintlab.errors import InpaintlabError
-from inpaintlab.files.images import (
-    Hole,
-    Pixels,
-    centre_crop,
-    read_hole,
-    read_photo,
-    resize_hole,
-    resize_shorter_side,
-    size_text,
-)
-from inpaintlab.files.listing import Listing, hash_of, key_of
+from inpaintlab.files.holes import Hole, read_hole, resize_hole
+from inpaintlab.files.images import Pixels, centre_crop, read_photo, resize_shorter_side, size_text
+from inpaintlab.files.index import hash_of, key_of
+from inpaintlab.files.listing import Listing
 from inpaintlab.files.pairing import Partners
 from inpaintlab.files.records import abridge
 from inpaintlab.masks import Sampler
@@ -59,8 +52,7 @@ class Cases:
 
     def require_distinct_names(self) -> None:
         """Files that are matched or written by name cannot tell a.jpg from a.png."""
-        _, group, counts = np.unique(self.images.hashes(), return_inverse=True, return_counts=True)
-        if clashes := self.images.select(counts[group] > 1).names():
+        if clashes := self.images.select(self.images.shares_key()).names():
             raise InpaintlabError(f"These images of {self.images.folder} differ only in suffix: {abridge(clashes)}")
 
     def __getitem__(self, indices: Sequence[int]) -> list[Case]:

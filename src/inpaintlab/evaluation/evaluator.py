@@ -21,10 +21,10 @@ from inpaintlab.evaluation.scorers import Scorers
 from inpaintlab.files.images import Pixels
 from inpaintlab.files.pictures import show_hole
 from inpaintlab.files.records import digest
+from inpaintlab.inference.filling import cpu_batch_size
 from inpaintlab.masks.combining import hole_ratio
 
 FIRST_PICTURES, WORST_PICTURES = 8, 4
-CPU_BATCH_PIXELS = 256 * 256  # Larger batches are slower on a CPU: they fall out of its cache.
 
 
 @dataclass
@@ -72,7 +72,7 @@ class Evaluator:
         own = range(rank, len(self.cases.images), ranks)
         size = self.batch_size
         if device.type == "cpu":
-            size = min(size, max(1, CPU_BATCH_PIXELS // (self.cases.size or 256) ** 2))
+            size = min(size, cpu_batch_size(self.cases.size or 256))
         requests = [own[start : start + size] for start in range(0, len(own), size)]
         images_id = digest(self.cases.images.hashes().tobytes())
         caches = {

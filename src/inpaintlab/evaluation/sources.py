@@ -10,7 +10,8 @@ from PIL import Image
 from inpaintlab.errors import InpaintlabError
 from inpaintlab.evaluation.cases import Case
 from inpaintlab.files.images import Pixels, read_photo, size_text
-from inpaintlab.files.listing import Listing, key_of, list_images
+from inpaintlab.files.index import key_of
+from inpaintlab.files.listing import Listing, list_images
 from inpaintlab.files.pairing import Partners
 from inpaintlab.files.pictures import save_png
 from inpaintlab.files.records import abridge

@@ -5,7 +5,8 @@ from pathlib import Path
 import numpy as np
 
 from inpaintlab.errors import InpaintlabError
-from inpaintlab.files.listing import Listing, hash_of, key_of
+from inpaintlab.files.index import hash_of, key_of
+from inpaintlab.files.listing import Listing
 from inpaintlab.files.records import abridge
 
 

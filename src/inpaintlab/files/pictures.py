@@ -7,7 +7,8 @@ import numpy as np
 from PIL import Image
 
 from inpaintlab.files.atomic import replacing
-from inpaintlab.files.images import Hole, Pixels
+from inpaintlab.files.holes import Hole
+from inpaintlab.files.images import Pixels
 
 GAP = 2
 

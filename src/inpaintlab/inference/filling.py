@@ -11,11 +11,16 @@ from numpy.typing import NDArray
 from torch import nn
 
 from inpaintlab.errors import InpaintlabError
-from inpaintlab.files.images import Hole
+from inpaintlab.files.holes import Hole
 from inpaintlab.inference.crops import Crop, plan_crops
 from inpaintlab.layers.precision import autocast
 
-GPU_BATCH, CPU_BATCH_PIXELS = 8, 256 * 256
+GPU_BATCH = 8
+CPU_BATCH_PIXELS = 256 * 256  # Larger batches are slower on a CPU: they fall out of its cache.
+
+
+def cpu_batch_size(image_size: int) -> int:
+    return max(1, CPU_BATCH_PIXELS // image_size**2)
 
 
 @dataclass(frozen=True)
@@ -65,7 +70,7 @@ class Filler:
         self.generator, self.size, self.device, self.precision = generator.to(device), size, device, precision
         self.compiled = compile
         self.call = compile_for_inference(generator) if compile else generator
-        self.batch_size = max(1, CPU_BATCH_PIXELS // size**2) if device.type == "cpu" else GPU_BATCH
+        self.batch_size = cpu_batch_size(size) if device.type == "cpu" else GPU_BATCH
 
     def fill(self, jobs: Iterable[tuple[NDArray, Hole]]) -> None:
         """Fills each (H, W, 1 or 3) array in place. Crops of different arrays share batches."""

@@ -10,8 +10,10 @@ from typing import Any
 
 from inpaintlab.errors import InpaintlabError
 from inpaintlab.files.atomic import replacing
-from inpaintlab.files.images import Hole, opened, read_hole
-from inpaintlab.files.listing import SUFFIXES, list_images
+from inpaintlab.files.holes import Hole, read_hole
+from inpaintlab.files.images import opened
+from inpaintlab.files.index import SUFFIXES
+from inpaintlab.files.listing import list_images
 from inpaintlab.files.pairing import Partners
 from inpaintlab.inference.filling import Filler
 from inpaintlab.inference.inpainter import fit_hole

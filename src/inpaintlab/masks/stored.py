@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 
 from inpaintlab.errors import InpaintlabError
-from inpaintlab.files.images import Hole, read_hole, resize_hole
+from inpaintlab.files.holes import Hole, read_hole, resize_hole
 from inpaintlab.files.listing import list_images
 from inpaintlab.files.pairing import Partners
 

@@ -10,7 +10,7 @@ from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
 
 from inpaintlab.files.tables import read_table
-from inpaintlab.reporting.gather import Row
+from inpaintlab.reporting.rows import Row
 from inpaintlab.reporting.tables import title_of
 
 CURVE_POINTS = 200

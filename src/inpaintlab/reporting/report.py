@@ -16,7 +16,8 @@ from inpaintlab.files.pictures import GAP
 from inpaintlab.files.tables import csv_text
 from inpaintlab.reporting import formats, tables
 from inpaintlab.reporting.charts import charts, colour
-from inpaintlab.reporting.gather import Row, by_protocol, gather
+from inpaintlab.reporting.gather import gather
+from inpaintlab.reporting.rows import Row, by_protocol
 
 
 def write_report(

@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 from inpaintlab.errors import InpaintlabError
 from inpaintlab.files.run_folder import differences
 from inpaintlab.metrics.names import HIGHER_IS_BETTER, is_better
-from inpaintlab.reporting.gather import Problem, Result, Row
+from inpaintlab.reporting.gather import Problem, Result
+from inpaintlab.reporting.rows import Row
 from inpaintlab.reporting.statistics import compare
 
 PERCENT = ("p_ids", "u_ids")
