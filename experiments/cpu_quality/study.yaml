@@ -9,17 +9,14 @@ overrides:
   - zoom=2
   - mask=large
   - protocol=perceptual
-  - precision=bf16
-  - compile=true
-  - val_every=1000
-  - recipe=reconstruction
-  - losses.l1.weight=0
-  - losses.rms.weight=1
+  - protocol.masks=[large]
+  - val_every=500
+  - recipe=muon
   - schedule=cosine
   - clip_norm=1
 grids:
-  - sweep: [model=mswtn, batch_size=8, steps=6000, optimizer.lr=0.006, compile=false]
-    then: [recipe=mswtn, compile=false, steps=1000, schedule=constant, clip_norm=null, val_every=250]
-  - sweep: [model=ndmal, batch_size=4, steps=16000, optimizer.lr=0.003]
-    then: [recipe=ndmal, compile=false, vgg=vgg16, steps=1500, schedule=constant, clip_norm=null, val_every=250]
+  - sweep: [model=mswtn, steps=5000]
+    then: [recipe=mswtn, steps=500, schedule=constant, clip_norm=null, monitor=lpips_vgg, val_every=100]
+  - sweep: [model=ndmal, steps=13000, batch_size=8, compile=true, optimizer.lr=0.008, optimizer.adam_share=0.6]
+    then: [recipe=ndmal, vgg=vgg16, steps=4000, batch_size=1, compile=false, schedule=constant, clip_norm=null, monitor=lpips_vgg]
 baselines: [navier_stokes, telea, mean]
