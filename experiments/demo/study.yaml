@@ -1,12 +1,13 @@
 question: Do both models start to learn on a CPU in a minute or two? This is far too short to beat a classical method.
 overrides:
   - size=small
-  - recipe=basic
+  - recipe=muon
+  - schedule=cosine
+  - schedule.warmup=30
   - dataset=demo
   - image_size=64
   - zoom=2
   - batch_size=4
-  - optimizer.lr=0.004
   - clip_norm=1
   - val_every=100
 grids:
