@@ -9,11 +9,11 @@ overrides:
   - schedule.warmup=30
   - clip_norm=1
   - batch_size=8
-  - steps=360
+  - steps=900
   - dataset=folder
   - dataset.root=${oc.env:PHOTOS}
   - image_size=64
   - zoom=2
-  - val_every=180
+  - val_every=450
 grids:
   - sweep: ["ablation=none,ndmal_self_encoder,ndmal_self_decoder,ndmal_no_deform,ndmal_no_nested", "seed=0,1,2"]
