@@ -14,8 +14,8 @@ from inpaintlab import InpaintlabError
 from inpaintlab.data.celebahq import MAPPING, celebahq
 from inpaintlab.data.datasets import folder, places365
 from inpaintlab.data.demo import demo
-from inpaintlab.files import index as folder_index
-from inpaintlab.files import listing
+from inpaintlab.images import index as folder_index
+from inpaintlab.images import listing
 
 CLASSES = ["a/airfield/00000001.jpg", "a/alley/00000001.jpg", "b/bakery/shop/00000001.jpg"]
 VAL = ["Places365_val_00000001.jpg", "Places365_val_00000002.jpg"]

@@ -12,7 +12,7 @@ from inpaintlab.evaluation.cases import Cases
 from inpaintlab.evaluation.evaluator import Evaluator
 from inpaintlab.evaluation.scorers import Scorers
 from inpaintlab.evaluation.sources import BASELINES
-from inpaintlab.files.listing import list_images
+from inpaintlab.images.listing import list_images
 
 
 def evaluate(*overrides, output="out"):

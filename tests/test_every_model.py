@@ -8,7 +8,7 @@ from support import ROOT, choices
 import inpaintlab
 from inpaintlab.commands import assemble
 from inpaintlab.commands.jobs import plan
-from inpaintlab.commands.settings import Train, validate
+from inpaintlab.config.schema import Train, validate
 from inpaintlab.contracts import Batch
 
 

@@ -6,7 +6,7 @@ from PIL import Image, ImageFilter, ImageOps
 from support import box_mask, picture, save
 
 from inpaintlab import InpaintlabError, build_mask_sampler
-from inpaintlab.files.holes import read_hole
+from inpaintlab.images.holes import read_hole
 
 REGIMES = {
     "large": (0.431, 0.190),

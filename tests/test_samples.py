@@ -16,8 +16,8 @@ from support import box_mask, cli, picture, read_json, save, write_photos
 from inpaintlab import InpaintlabError, build_mask_sampler
 from inpaintlab.data.loading import load
 from inpaintlab.data.training_set import TrainingSet, draws
-from inpaintlab.files.images import read_photo
-from inpaintlab.files.listing import list_images
+from inpaintlab.images.decoding import read_photo
+from inpaintlab.images.listing import list_images
 
 
 def test_photos_as_people_save_them(tmp_path):

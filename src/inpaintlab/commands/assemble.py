@@ -9,7 +9,7 @@ from torch import nn
 
 from inpaintlab.commands.builders import build, mask_sampler
 from inpaintlab.commands.scoring import build_cases
-from inpaintlab.commands.settings import Train
+from inpaintlab.config.schema import Train
 from inpaintlab.data.splits import Split
 from inpaintlab.data.training_set import TrainingSet
 from inpaintlab.data.unreadable import UnreadableLog

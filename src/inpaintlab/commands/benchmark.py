@@ -5,10 +5,10 @@ from pathlib import Path
 
 from inpaintlab.commands.jobs import Job, plan, plan_from
 from inpaintlab.commands.overrides import key_of
-from inpaintlab.commands.settings import Benchmark, validate
+from inpaintlab.config.schema import Benchmark, validate
 from inpaintlab.errors import InpaintlabError
-from inpaintlab.files.atomic import write_json
-from inpaintlab.files.records import FORMAT_VERSION
+from inpaintlab.storage.atomic import write_json
+from inpaintlab.storage.records import FORMAT_VERSION
 
 
 def _peer(job: Job, group: str, name: str) -> Benchmark:

@@ -10,7 +10,7 @@ from torch import nn
 
 from inpaintlab.commands import assemble, devices
 from inpaintlab.commands.builders import build, mask_sampler
-from inpaintlab.commands.settings import Benchmark
+from inpaintlab.config.schema import Benchmark
 from inpaintlab.contracts import Batch, hide
 from inpaintlab.data.training_set import draws
 from inpaintlab.evaluation.cost import describe_generator

@@ -17,7 +17,7 @@ from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
 from inpaintlab.commands.overrides import is_path, key_of, quote
 from inpaintlab.errors import InpaintlabError
-from inpaintlab.files.records import flatten
+from inpaintlab.storage.records import flatten
 
 CONF = Path(str(files("inpaintlab.conf")))
 LABELLED_GROUPS = ("model", "size", "recipe", "dataset", "mask", "ablation")

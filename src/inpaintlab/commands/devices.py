@@ -4,7 +4,7 @@ import os
 
 import torch
 
-from inpaintlab.commands.settings import Common
+from inpaintlab.config.schema import Common
 from inpaintlab.errors import InpaintlabError
 
 

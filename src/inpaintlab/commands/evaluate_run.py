@@ -12,7 +12,7 @@ from inpaintlab.commands import devices
 from inpaintlab.commands.builders import build
 from inpaintlab.commands.config import Settings
 from inpaintlab.commands.scoring import build_cases, print_results
-from inpaintlab.commands.settings import Evaluate, validate
+from inpaintlab.config.schema import Evaluate, validate
 from inpaintlab.data.loading import load
 from inpaintlab.data.splits import photos_in
 from inpaintlab.errors import InpaintlabError
@@ -22,10 +22,10 @@ from inpaintlab.evaluation.evaluator import Evaluator
 from inpaintlab.evaluation.results import write_results
 from inpaintlab.evaluation.scorers import Scorers
 from inpaintlab.evaluation.sources import BASELINES, InputWriter, Predictions
-from inpaintlab.files.listing import Listing, list_images
-from inpaintlab.files.pairing import Partners
-from inpaintlab.files.run_folder import RunFolder, differences
+from inpaintlab.images.listing import Listing, list_images
+from inpaintlab.images.pairing import Partners
 from inpaintlab.inference.weights import Weights, read_weights, require_size
+from inpaintlab.storage.run_folder import RunFolder, differences
 
 DATASET_SIZE = 256
 # A run folder may come from a stranger, so its config.yaml can name only these.

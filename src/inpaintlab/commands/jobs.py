@@ -9,12 +9,12 @@ from typing import Any
 
 import yaml
 
-from inpaintlab.commands import settings as schemas
 from inpaintlab.commands.config import Settings, compose
 from inpaintlab.commands.overrides import expand, key_of
+from inpaintlab.config import schema as schemas
 from inpaintlab.errors import InpaintlabError
-from inpaintlab.files.records import digest, flatten
-from inpaintlab.files.run_folder import OPERATIONAL, RunFolder, identity
+from inpaintlab.storage.records import digest, flatten
+from inpaintlab.storage.run_folder import OPERATIONAL, RunFolder, identity
 
 SCHEMAS: dict[str, type[schemas.Common]] = {
     "train": schemas.Train,

@@ -9,16 +9,16 @@ import torch
 from inpaintlab.commands import assemble
 from inpaintlab.commands.builders import open_dataset
 from inpaintlab.commands.jobs import Job
-from inpaintlab.commands.settings import Train, validate
+from inpaintlab.config.schema import Train, validate
 from inpaintlab.data import audit
 from inpaintlab.data.splits import Split
 from inpaintlab.data.training_set import draws
 from inpaintlab.errors import InpaintlabError
-from inpaintlab.files.pictures import grid, save_png, show_hole
-from inpaintlab.files.records import digest
-from inpaintlab.files.run_folder import RunFolder
+from inpaintlab.images.pictures import grid, save_png, show_hole
 from inpaintlab.inference.weights import read_weights
 from inpaintlab.masks import MaskFolder
+from inpaintlab.storage.records import digest
+from inpaintlab.storage.run_folder import RunFolder
 
 SHEET_SIDE = 6
 MASKS_DRAWN = 500

@@ -6,7 +6,7 @@ import platform
 from contextlib import suppress
 
 from inpaintlab.errors import InpaintlabError
-from inpaintlab.files.records import cache_folder
+from inpaintlab.storage.records import cache_folder
 
 M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4
 

@@ -5,10 +5,10 @@ from pathlib import Path
 from typing import Any
 
 from inpaintlab.commands.builders import mask_sampler
-from inpaintlab.commands.settings import Protocol
+from inpaintlab.config.schema import Protocol
 from inpaintlab.evaluation.cases import Cases
-from inpaintlab.files.listing import Listing
-from inpaintlab.files.records import abridge
+from inpaintlab.images.listing import Listing
+from inpaintlab.storage.records import abridge
 
 
 def build_cases(protocol: Protocol, images: Listing, size: int | None) -> Cases:

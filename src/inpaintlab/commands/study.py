@@ -11,9 +11,9 @@ from inpaintlab.commands.study_plan import plan_study
 from inpaintlab.commands.sweep import print_states, run_jobs
 from inpaintlab.commands.train import require_logins
 from inpaintlab.errors import InpaintlabError
-from inpaintlab.files.atomic import write_json
-from inpaintlab.files.records import FORMAT_VERSION
-from inpaintlab.files.run_folder import RunFolder
+from inpaintlab.storage.atomic import write_json
+from inpaintlab.storage.records import FORMAT_VERSION
+from inpaintlab.storage.run_folder import RunFolder
 
 
 def main(arguments: argparse.Namespace) -> int:

@@ -11,9 +11,9 @@ from pydantic import Field, ValidationError
 from inpaintlab.commands.config import CONF
 from inpaintlab.commands.jobs import Job, plan
 from inpaintlab.commands.overrides import key_of, quote
-from inpaintlab.commands.settings import Strict
+from inpaintlab.config.schema import Strict
 from inpaintlab.errors import InpaintlabError
-from inpaintlab.files.records import digest
+from inpaintlab.storage.records import digest
 
 TEST_KEYS = ("dataset", "protocol", "image_size")
 

@@ -13,16 +13,16 @@ from inpaintlab.commands import assemble, devices
 from inpaintlab.commands.builders import open_dataset
 from inpaintlab.commands.config import Settings
 from inpaintlab.commands.scoring import print_results
-from inpaintlab.commands.settings import Train, validate
+from inpaintlab.config.schema import Train, validate
 from inpaintlab.data.splits import Split
 from inpaintlab.data.unreadable import UnreadableLog, default_limit
 from inpaintlab.errors import STOP_SIGNALS, InpaintlabError, Interrupted
 from inpaintlab.evaluation.cost import describe_generator
 from inpaintlab.evaluation.results import write_results
-from inpaintlab.files.atomic import write_json, write_text
-from inpaintlab.files.records import FORMAT_VERSION, read_record
-from inpaintlab.files.run_folder import RunFolder
 from inpaintlab.inference.weights import read_weights, save_weights
+from inpaintlab.storage.atomic import write_json, write_text
+from inpaintlab.storage.records import FORMAT_VERSION, read_record
+from inpaintlab.storage.run_folder import RunFolder
 from inpaintlab.training.checkpoints import Checkpoints
 from inpaintlab.training.datamodule import RemainingBatches
 from inpaintlab.training.journal import Journal

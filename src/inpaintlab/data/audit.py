@@ -9,11 +9,11 @@ from joblib import Parallel, delayed
 from numpy.typing import NDArray
 from tqdm import tqdm
 
-from inpaintlab.files.holes import Hole, read_hole
-from inpaintlab.files.images import UnreadableImage, read_photo
-from inpaintlab.files.listing import Listing
-from inpaintlab.files.records import abridge, digest
+from inpaintlab.images.decoding import UnreadableImage, read_photo
+from inpaintlab.images.holes import Hole, read_hole
+from inpaintlab.images.listing import Listing
 from inpaintlab.masks.combining import hole_ratio
+from inpaintlab.storage.records import abridge, digest
 
 CHUNK = 64
 LISTED = 20

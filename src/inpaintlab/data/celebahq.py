@@ -8,9 +8,9 @@ import numpy as np
 from inpaintlab.data import splits
 from inpaintlab.data.splits import Split
 from inpaintlab.errors import InpaintlabError
-from inpaintlab.files.index import hash_of, key_of
-from inpaintlab.files.listing import Listing
-from inpaintlab.files.records import read_lines
+from inpaintlab.images.index import hash_of, key_of
+from inpaintlab.images.listing import Listing
+from inpaintlab.storage.records import read_lines
 
 IMAGES = 30_000
 VALIDATION_IMAGES = {"mswtn": 2_993, "ndmal": 2_000}

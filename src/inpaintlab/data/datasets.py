@@ -5,7 +5,7 @@ from pathlib import Path
 from inpaintlab.data import splits
 from inpaintlab.data.splits import Split
 from inpaintlab.errors import InpaintlabError
-from inpaintlab.files.listing import Listing
+from inpaintlab.images.listing import Listing
 
 
 def folder(root: str, val_fraction: float = 0.1, val_list: str | None = None) -> Split:

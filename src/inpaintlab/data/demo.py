@@ -8,9 +8,9 @@ from filelock import FileLock
 from PIL import Image
 
 from inpaintlab.data.splits import Split, photos_in
-from inpaintlab.files.images import read_photo, resize_shorter_side
-from inpaintlab.files.pictures import save_png
-from inpaintlab.files.records import FORMAT_VERSION, cache_folder
+from inpaintlab.images.decoding import read_photo, resize_shorter_side
+from inpaintlab.images.pictures import save_png
+from inpaintlab.storage.records import FORMAT_VERSION, cache_folder
 
 SCIKIT_IMAGE, SCIKIT_LEARN = "skimage/data", "sklearn/datasets/images"
 # Whole photos are held out, so no validation tile overlaps a training tile. Credits: docs/data.md.

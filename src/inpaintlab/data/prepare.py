@@ -12,10 +12,10 @@ from tqdm import tqdm
 
 from inpaintlab.data import celebahq, datasets, splits
 from inpaintlab.errors import InpaintlabError
-from inpaintlab.files.atomic import remove_partials, replacing, write_json
-from inpaintlab.files.images import UnreadableImage, read_photo, resize_shorter_side
-from inpaintlab.files.index import key_of
-from inpaintlab.files.records import FORMAT_VERSION, read_record
+from inpaintlab.images.decoding import UnreadableImage, read_photo, resize_shorter_side
+from inpaintlab.images.index import key_of
+from inpaintlab.storage.atomic import remove_partials, replacing, write_json
+from inpaintlab.storage.records import FORMAT_VERSION, read_record
 
 # Validation images are stored without loss, so they score exactly as the source does.
 ENCODINGS: dict[str, tuple[str, str, dict[str, Any]]] = {

@@ -10,9 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from inpaintlab.errors import InpaintlabError
-from inpaintlab.files.index import SUFFIXES, key_of
-from inpaintlab.files.listing import Listing, list_images
-from inpaintlab.files.records import abridge, digest, read_lines, read_record
+from inpaintlab.images.index import SUFFIXES, key_of
+from inpaintlab.images.listing import Listing, list_images
+from inpaintlab.storage.records import abridge, digest, read_lines, read_record
 
 PREPARED = "prepared.json"
 VALIDATION_FOLDERS = ("val", "valid", "validation", "test")

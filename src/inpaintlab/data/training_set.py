@@ -12,9 +12,9 @@ from numpy.typing import NDArray
 from inpaintlab.contracts import Batch
 from inpaintlab.data.unreadable import UnreadableLog
 from inpaintlab.errors import InpaintlabError
-from inpaintlab.files.holes import Hole, read_hole, resize_hole
-from inpaintlab.files.images import Pixels, UnreadableImage, read_photo, resize_shorter_side, size_text
-from inpaintlab.files.listing import Listing
+from inpaintlab.images.decoding import Pixels, UnreadableImage, read_photo, resize_shorter_side, size_text
+from inpaintlab.images.holes import Hole, read_hole, resize_hole
+from inpaintlab.images.listing import Listing
 from inpaintlab.masks import MaskFolder, Sampler
 
 os.environ.setdefault("NO_ALBUMENTATIONS_UPDATE", "1")  # Otherwise the import calls home.

@@ -7,13 +7,13 @@ from pathlib import Path
 import numpy as np
 
 from inpaintlab.errors import InpaintlabError
-from inpaintlab.files.holes import Hole, read_hole, resize_hole
-from inpaintlab.files.images import Pixels, centre_crop, read_photo, resize_shorter_side, size_text
-from inpaintlab.files.index import hash_of, key_of
-from inpaintlab.files.listing import Listing
-from inpaintlab.files.pairing import Partners
-from inpaintlab.files.records import abridge
+from inpaintlab.images.decoding import Pixels, centre_crop, read_photo, resize_shorter_side, size_text
+from inpaintlab.images.holes import Hole, read_hole, resize_hole
+from inpaintlab.images.index import hash_of, key_of
+from inpaintlab.images.listing import Listing
+from inpaintlab.images.pairing import Partners
 from inpaintlab.masks import Sampler
+from inpaintlab.storage.records import abridge
 
 RESIZING = "shorter side by Pillow's bicubic filter, then the centre crop"
 

@@ -18,11 +18,11 @@ from inpaintlab.errors import InpaintlabError
 from inpaintlab.evaluation.cases import Case, Cases
 from inpaintlab.evaluation.feature_cache import FeatureCache
 from inpaintlab.evaluation.scorers import Scorers
-from inpaintlab.files.images import Pixels
-from inpaintlab.files.pictures import show_hole
-from inpaintlab.files.records import digest
+from inpaintlab.images.decoding import Pixels
+from inpaintlab.images.pictures import show_hole
 from inpaintlab.inference.filling import cpu_batch_size
 from inpaintlab.masks.combining import hole_ratio
+from inpaintlab.storage.records import digest
 
 FIRST_PICTURES, WORST_PICTURES = 8, 4
 

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from inpaintlab.files.atomic import replacing
-from inpaintlab.files.records import FORMAT_VERSION, cache_folder, digest
+from inpaintlab.storage.atomic import replacing
+from inpaintlab.storage.records import FORMAT_VERSION, cache_folder, digest
 
 
 class FeatureCache:

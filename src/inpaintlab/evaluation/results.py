@@ -11,11 +11,11 @@ from PIL import Image
 from inpaintlab.evaluation.cases import RESIZING
 from inpaintlab.evaluation.evaluator import FIRST_PICTURES, Evaluator, Score, worst
 from inpaintlab.evaluation.scorers import Scorers
-from inpaintlab.files.atomic import write_json
-from inpaintlab.files.pictures import grid, save_png
-from inpaintlab.files.records import FORMAT_VERSION, digest
-from inpaintlab.files.tables import write_table
+from inpaintlab.images.pictures import grid, save_png
 from inpaintlab.metrics.distribution import compare_sets
+from inpaintlab.storage.atomic import write_json
+from inpaintlab.storage.records import FORMAT_VERSION, digest
+from inpaintlab.storage.tables import write_table
 
 RESAMPLES = 1000
 SUSPECT_SHARE = 0.03  # Of a prediction's known pixels, changed greatly.

@@ -9,12 +9,12 @@ from PIL import Image
 
 from inpaintlab.errors import InpaintlabError
 from inpaintlab.evaluation.cases import Case
-from inpaintlab.files.images import Pixels, read_photo, size_text
-from inpaintlab.files.index import key_of
-from inpaintlab.files.listing import Listing, list_images
-from inpaintlab.files.pairing import Partners
-from inpaintlab.files.pictures import save_png
-from inpaintlab.files.records import abridge
+from inpaintlab.images.decoding import Pixels, read_photo, size_text
+from inpaintlab.images.index import key_of
+from inpaintlab.images.listing import Listing, list_images
+from inpaintlab.images.pairing import Partners
+from inpaintlab.images.pictures import save_png
+from inpaintlab.storage.records import abridge
 
 RADIUS = 3
 

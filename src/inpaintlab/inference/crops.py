@@ -7,7 +7,7 @@ from itertools import pairwise, product
 import cv2
 import numpy as np
 
-from inpaintlab.files.holes import Hole
+from inpaintlab.images.holes import Hole
 
 CONTEXT = 2.0  # A crop's side over its hole's extent.
 CORE = 0.6  # The share of a crop's side that it fills; the rest is context.

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from torch import nn
 
 from inpaintlab.errors import InpaintlabError
-from inpaintlab.files.holes import Hole
+from inpaintlab.images.holes import Hole
 from inpaintlab.inference.crops import Crop, plan_crops
 from inpaintlab.layers.precision import autocast
 

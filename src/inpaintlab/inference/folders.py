@@ -9,15 +9,15 @@ from pathlib import Path
 from typing import Any
 
 from inpaintlab.errors import InpaintlabError
-from inpaintlab.files.atomic import replacing
-from inpaintlab.files.holes import Hole, read_hole
-from inpaintlab.files.images import opened
-from inpaintlab.files.index import SUFFIXES
-from inpaintlab.files.listing import list_images
-from inpaintlab.files.pairing import Partners
+from inpaintlab.images.decoding import opened
+from inpaintlab.images.holes import Hole, read_hole
+from inpaintlab.images.index import SUFFIXES
+from inpaintlab.images.listing import list_images
+from inpaintlab.images.pairing import Partners
 from inpaintlab.inference.filling import Filler
 from inpaintlab.inference.inpainter import fit_hole
 from inpaintlab.inference.photo import Photo
+from inpaintlab.storage.atomic import replacing
 
 BATCH_PIXELS = 4_000_000  # Photos are gathered into one batch until they hold this many.
 ENCODINGS: dict[str, tuple[str, dict[str, Any]]] = {

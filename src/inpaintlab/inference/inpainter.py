@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
 from inpaintlab.errors import InpaintlabError
-from inpaintlab.files.holes import Hole, hole_of_image, hole_of_levels
-from inpaintlab.files.images import MAX_PIXELS, size_text
+from inpaintlab.images.decoding import MAX_PIXELS, size_text
+from inpaintlab.images.holes import Hole, hole_of_image, hole_of_levels
 from inpaintlab.inference.filling import Filler
 from inpaintlab.inference.photo import Photo, colour_of
 from inpaintlab.inference.weights import read_weights

@@ -13,9 +13,9 @@ from torch import Tensor, nn
 
 from inpaintlab.contracts import composite, hide
 from inpaintlab.errors import InpaintlabError
-from inpaintlab.files.atomic import replacing
-from inpaintlab.files.records import FORMAT_VERSION
 from inpaintlab.masks import FreeForm
+from inpaintlab.storage.atomic import replacing
+from inpaintlab.storage.records import FORMAT_VERSION
 
 TOLERANCE = 1.0  # grey levels
 METADATA = {

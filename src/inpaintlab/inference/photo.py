@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
-from inpaintlab.files.holes import Hole
+from inpaintlab.images.holes import Hole
 
 KEPT_INFO = ("icc_profile", "dpi")
 DESCRIPTIVE_TAGS = (0x010E, 0x010F, 0x0110, 0x0132, 0x013B, 0x8298)  # Description, camera, date, author, rights.

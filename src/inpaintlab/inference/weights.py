@@ -15,9 +15,9 @@ from torch import Tensor, nn
 
 from inpaintlab.errors import InpaintlabError
 from inpaintlab.features.pretrained import read_tensors
-from inpaintlab.files.atomic import replacing
-from inpaintlab.files.records import FORMAT_VERSION, abridge, require_known_format
-from inpaintlab.files.run_folder import RunFolder
+from inpaintlab.storage.atomic import replacing
+from inpaintlab.storage.records import FORMAT_VERSION, abridge, require_known_format
+from inpaintlab.storage.run_folder import RunFolder
 
 OWN_GENERATORS = ("inpaintlab.generators.mswtn.MSWTN", "inpaintlab.generators.ndmal.NDMAL")
 MAX_IMAGE_SIZE = 4096

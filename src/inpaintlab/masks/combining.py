@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from inpaintlab.errors import InpaintlabError
-from inpaintlab.files.holes import Hole
+from inpaintlab.images.holes import Hole
 
 Sampler = Callable[[int, int, np.random.Generator], Hole]
 

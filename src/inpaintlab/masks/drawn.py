@@ -9,7 +9,7 @@ import cv2
 import numpy as np
 
 from inpaintlab.errors import InpaintlabError
-from inpaintlab.files.holes import Hole
+from inpaintlab.images.holes import Hole
 from inpaintlab.masks.combining import hole_ratio
 
 SIDE = 256

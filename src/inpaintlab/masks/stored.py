@@ -6,9 +6,9 @@ import cv2
 import numpy as np
 
 from inpaintlab.errors import InpaintlabError
-from inpaintlab.files.holes import Hole, read_hole, resize_hole
-from inpaintlab.files.listing import list_images
-from inpaintlab.files.pairing import Partners
+from inpaintlab.images.holes import Hole, read_hole, resize_hole
+from inpaintlab.images.listing import list_images
+from inpaintlab.images.pairing import Partners
 
 
 class MaskFolder:

@@ -9,9 +9,9 @@ from matplotlib.axes import Axes
 from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
 
-from inpaintlab.files.tables import read_table
 from inpaintlab.reporting.rows import Row
 from inpaintlab.reporting.tables import title_of
+from inpaintlab.storage.tables import read_table
 
 CURVE_POINTS = 200
 

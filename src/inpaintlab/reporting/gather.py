@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from inpaintlab.errors import InpaintlabError
-from inpaintlab.files.records import read_record
-from inpaintlab.files.run_folder import RunFolder, identity
-from inpaintlab.files.tables import read_table
+from inpaintlab.storage.records import read_record
+from inpaintlab.storage.run_folder import RunFolder, identity
+from inpaintlab.storage.tables import read_table
 
 CELLS = "cells.json"  # A study's list of the folders that it expects.
 UNRELATED = ("seed", "protocol.", "test_images", "val_images", "monitor", "dataset.root", "dataset.val_list")

@@ -10,14 +10,14 @@ import jinja2
 from PIL import Image
 
 from inpaintlab.errors import InpaintlabError
-from inpaintlab.files.atomic import write_text
-from inpaintlab.files.images import read_photo
-from inpaintlab.files.pictures import GAP
-from inpaintlab.files.tables import csv_text
+from inpaintlab.images.decoding import read_photo
+from inpaintlab.images.pictures import GAP
 from inpaintlab.reporting import formats, tables
 from inpaintlab.reporting.charts import charts, colour
 from inpaintlab.reporting.gather import gather
 from inpaintlab.reporting.rows import Row, by_protocol
+from inpaintlab.storage.atomic import write_text
+from inpaintlab.storage.tables import csv_text
 
 
 def write_report(

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from inpaintlab.files.records import digest
-from inpaintlab.files.run_folder import differences
 from inpaintlab.reporting.gather import Result
+from inpaintlab.storage.records import digest
+from inpaintlab.storage.run_folder import differences
 
 
 @dataclass(frozen=True)

@@ -10,11 +10,11 @@ import yaml
 from numpy.typing import NDArray
 
 from inpaintlab.errors import InpaintlabError
-from inpaintlab.files.run_folder import differences
 from inpaintlab.metrics.names import HIGHER_IS_BETTER, is_better
 from inpaintlab.reporting.gather import Problem, Result
 from inpaintlab.reporting.rows import Row
 from inpaintlab.reporting.statistics import compare
+from inpaintlab.storage.run_folder import differences
 
 PERCENT = ("p_ids", "u_ids")
 TITLES = {"hole_psnr": "hole PSNR", "hole_l1": "hole L1", "p_ids": "P-IDS %", "u_ids": "U-IDS %"}

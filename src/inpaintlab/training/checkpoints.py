@@ -6,10 +6,10 @@ from typing import Any
 import torch
 
 from inpaintlab.errors import InpaintlabError
-from inpaintlab.files.atomic import duplicate, replacing
-from inpaintlab.files.records import FORMAT_VERSION
-from inpaintlab.files.run_folder import RunFolder
 from inpaintlab.inference.weights import Architecture, read_checkpoint, save_weights
+from inpaintlab.storage.atomic import duplicate, replacing
+from inpaintlab.storage.records import FORMAT_VERSION
+from inpaintlab.storage.run_folder import RunFolder
 from inpaintlab.training.module import InpaintingGAN
 
 PRETRAINED = "objective.features."

@@ -7,9 +7,9 @@ from typing import Any
 from PIL import Image
 from tqdm import tqdm
 
-from inpaintlab.files.pictures import save_png
-from inpaintlab.files.run_folder import RunFolder
-from inpaintlab.files.tables import StepLog
+from inpaintlab.images.pictures import save_png
+from inpaintlab.storage.run_folder import RunFolder
+from inpaintlab.storage.tables import StepLog
 from inpaintlab.training.tracking import WandbTracker
 
 

@@ -11,7 +11,7 @@ from PIL import Image
 from inpaintlab.errors import InpaintlabError, Interrupted
 from inpaintlab.evaluation.evaluator import FIRST_PICTURES, Evaluator, Score
 from inpaintlab.evaluation.results import summarise
-from inpaintlab.files.pictures import grid
+from inpaintlab.images.pictures import grid
 from inpaintlab.metrics.names import is_better
 from inpaintlab.training.checkpoints import Checkpoints
 from inpaintlab.training.journal import Journal

@@ -10,8 +10,8 @@ from urllib.parse import urlparse
 from PIL import Image
 
 from inpaintlab.errors import InpaintlabError
-from inpaintlab.files.records import flatten
-from inpaintlab.files.run_folder import RunFolder
+from inpaintlab.storage.records import flatten
+from inpaintlab.storage.run_folder import RunFolder
 
 
 def require_login(mode: str | None) -> None:

@@ -5,9 +5,9 @@ from pathlib import Path
 import numpy as np
 
 from inpaintlab.errors import InpaintlabError
-from inpaintlab.files.index import hash_of, key_of
-from inpaintlab.files.listing import Listing
-from inpaintlab.files.records import abridge
+from inpaintlab.images.index import hash_of, key_of
+from inpaintlab.images.listing import Listing
+from inpaintlab.storage.records import abridge
 
 
 class Partners:

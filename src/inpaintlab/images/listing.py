@@ -9,7 +9,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from inpaintlab.errors import InpaintlabError
-from inpaintlab.files.index import SUFFIXES, current_index
+from inpaintlab.images.index import SUFFIXES, current_index
 
 
 @dataclass(frozen=True)

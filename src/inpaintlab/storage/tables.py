@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from inpaintlab.errors import InpaintlabError
-from inpaintlab.files.atomic import sync, write_text
+from inpaintlab.storage.atomic import sync, write_text
 
 
 def _as_text(cell: Any) -> Any:

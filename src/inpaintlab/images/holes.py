@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
 from inpaintlab.errors import InpaintlabError
-from inpaintlab.files.images import Pixels, opened
+from inpaintlab.images.decoding import Pixels, opened
 
 Hole = NDArray[np.bool_]
 

@@ -13,8 +13,8 @@ import pyarrow as pa
 from filelock import FileLock
 
 from inpaintlab.errors import InpaintlabError
-from inpaintlab.files.atomic import replacing
-from inpaintlab.files.records import FORMAT_VERSION, cache_folder, digest
+from inpaintlab.storage.atomic import replacing
+from inpaintlab.storage.records import FORMAT_VERSION, cache_folder, digest
 
 SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".tif", ".tiff", ".bmp")
 LAMA_MASK = re.compile(r"(.+)_mask\d*")

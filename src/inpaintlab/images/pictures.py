@@ -6,9 +6,9 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from inpaintlab.files.atomic import replacing
-from inpaintlab.files.holes import Hole
-from inpaintlab.files.images import Pixels
+from inpaintlab.images.decoding import Pixels
+from inpaintlab.images.holes import Hole
+from inpaintlab.storage.atomic import replacing
 
 GAP = 2
 

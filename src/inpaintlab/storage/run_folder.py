@@ -10,8 +10,8 @@ from typing import Any
 import yaml
 
 from inpaintlab.errors import InpaintlabError
-from inpaintlab.files.atomic import remove_partials, write_json, write_text
-from inpaintlab.files.records import FORMAT_VERSION, flatten, read_record, require_known_format
+from inpaintlab.storage.atomic import remove_partials, write_json, write_text
+from inpaintlab.storage.records import FORMAT_VERSION, flatten, read_record, require_known_format
 
 # Settings that say where, how fast or for how long a run goes. All others decide its result.
 OPERATIONAL = frozenset(

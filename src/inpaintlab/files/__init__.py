@@ -1,1 +1,0 @@
-"""Reading and writing files: images, masks, folder listings, atomic writes."""

@@ -1,0 +1,1 @@
+"""Image files: decoding, holes, folder listings and pairing."""
