@@ -13,7 +13,7 @@ def test_orthogonalising_keeps_the_singular_vectors_and_evens_out_the_values(row
     torch.manual_seed(seed)
     left, _, right = torch.linalg.svd(torch.randn(rows, columns), full_matrices=False)
     values = scale * torch.logspace(-1.5, 0, len(right))
-    core = left.T @ orthogonalise(left * values @ right) @ right.T
+    core = left.T @ orthogonalise((left * values @ right)[None])[0] @ right.T
     torch.testing.assert_close(core, core.diag().diag(), atol=1e-3, rtol=0)
     assert core.diag().min() > 0.65 and core.diag().max() < 1.25
 
@@ -53,3 +53,19 @@ def test_a_zero_gradient_moves_nothing():
     weight.grad = torch.zeros(4, 4)
     Muon([weight], lr=0.01).step()
     assert weight.eq(1).all()
+
+
+def test_weights_that_step_together_move_as_they_would_alone():
+    torch.manual_seed(0)
+    shapes = [(8, 4, 3, 3), (8, 4, 3, 3), (8, 4, 3, 3), (40, 5), (40, 5), (7,), (7,)]
+    starts = [10.0**-index * torch.randn(shape) for index, shape in enumerate(shapes)]
+    starts[1] = starts[1].contiguous(memory_format=torch.channels_last)
+    together, alone = ([nn.Parameter(start.clone()) for start in starts] for _ in range(2))
+    optimizers = [Muon(together, lr=0.1), *(Muon([weight], lr=0.1) for weight in alone)]
+    for step in range(4):
+        for index, (one, other) in enumerate(zip(together, alone)):
+            one.grad = other.grad = None if index % 4 == step else 3.0**index * torch.randn_like(one)
+        for optimizer in optimizers:
+            optimizer.step()
+    for one, other, start in zip(together, alone, starts):
+        assert (one - other).norm() < 1e-4 * (one - start).norm()

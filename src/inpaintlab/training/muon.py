@@ -3,6 +3,7 @@
 torch's and timm's Muon orthogonalise in bf16, which takes over ten times as long on a CPU that lacks it.
 """
 
+from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any
 
@@ -14,17 +15,23 @@ NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)  # Jordan et al., 2024
 SMALLEST_MATRIX = 4
 SQUARE_DECAY = 0.95
 
+State = dict[str, Any]
 
-def orthogonalise(matrix: Tensor) -> Tensor:
-    """Keeps the singular vectors and brings the singular values close to 1."""
-    if matrix.shape[0] > matrix.shape[1]:
-        return orthogonalise(matrix.T).T
+
+def orthogonalise(matrices: Tensor) -> Tensor:
+    """(N, rows, columns). Keeps each matrix's singular vectors and brings its singular values close to 1."""
+    if matrices.shape[1] > matrices.shape[2]:
+        return orthogonalise(matrices.mT).mT
     linear, cubic, quintic = NEWTON_SCHULZ
-    matrix = matrix / matrix.norm().clamp_min(1e-12)
+    matrices = matrices / _norms(matrices)
     for _ in range(5):
-        gram = matrix @ matrix.T
-        matrix = matrix.addmm(gram.addmm(gram, gram, beta=cubic, alpha=quintic), matrix, beta=linear)
-    return matrix
+        gram = matrices @ matrices.mT
+        matrices = matrices.baddbmm(gram.baddbmm(gram, gram, beta=cubic, alpha=quintic), matrices, beta=linear)
+    return matrices
+
+
+def _norms(matrices: Tensor) -> Tensor:
+    return torch.linalg.matrix_norm(matrices, keepdim=True).clamp_min(1e-12)
 
 
 class Muon(Optimizer):
@@ -43,30 +50,44 @@ class Muon(Optimizer):
     @torch.no_grad()
     def step(self) -> None:  # type: ignore[override]
         for group in self.param_groups:
+            # A GPU would wait for thousands of small launches, so matrices of one shape are turned together.
+            batches: dict[torch.Size | None, list[Any]] = defaultdict(list)
             for weight in group["params"]:
-                if weight.grad is None:
-                    continue
-                state = self.state[weight] = self.state[weight] or _first_state(weight)
-                state["mean"].lerp_(weight.grad, 1 - group["momentum"])
-                (_turn if "norm" in state else _adam_step)(weight, weight.grad, state, group)
+                if weight.grad is not None:
+                    state = self.state[weight] = self.state[weight] or _first_state(weight)
+                    batches[weight.shape if "norm" in state else None].append(weight)
+            for shape, weights in batches.items():
+                gradients, states = [weight.grad for weight in weights], [self.state[weight] for weight in weights]
+                torch._foreach_lerp_([state["mean"] for state in states], gradients, 1 - group["momentum"])
+                (_turn if shape else _adam_step)(weights, gradients, states, group)
 
 
-def _first_state(weight: Tensor) -> dict[str, Any]:
+def _first_state(weight: Tensor) -> State:
     if weight.ndim > 1 and min(weight.shape[:2]) >= SMALLEST_MATRIX and weight.any():
         return {"mean": torch.zeros_like(weight), "norm": weight.norm()}
     return {"mean": torch.zeros_like(weight), "square": torch.zeros_like(weight), "step": 0}
 
 
-def _turn(weight: Tensor, gradient: Tensor, state: dict[str, Any], group: dict[str, Any]) -> None:
-    nesterov = gradient.lerp(state["mean"], group["momentum"])
-    direction = orthogonalise(nesterov.flatten(1)).reshape(weight.shape)
-    weight.sub_(direction * (state["norm"] / direction.norm().clamp_min(1e-12)), alpha=group["lr"])
-    weight.mul_(state["norm"] / weight.norm())
+def _turn(weights: list[Tensor], gradients: list[Tensor], states: list[State], group: State) -> None:
+    # The order of a matrix's columns does not matter here, and channels-last kernels flatten this way for free.
+    def stacked(tensors: Iterable[Tensor]) -> Tensor:
+        return torch.stack([tensor.movedim(1, -1) for tensor in tensors]).flatten(2)
+
+    directions = orthogonalise(stacked(gradients).lerp_(stacked(state["mean"] for state in states), group["momentum"]))
+    norms = torch.stack([state["norm"] for state in states])[:, None, None]
+    turned = stacked(weights).addcmul_(directions, norms / _norms(directions), value=-group["lr"])
+    turned.mul_(norms / _norms(turned))
+    targets = [weight.movedim(1, -1) for weight in weights]
+    torch._foreach_copy_(targets, turned.view(-1, *targets[0].shape).unbind())
 
 
-def _adam_step(weight: Tensor, gradient: Tensor, state: dict[str, Any], group: dict[str, Any]) -> None:
-    state["step"] += 1
-    state["square"].lerp_(gradient.square(), 1 - SQUARE_DECAY)
-    spread = (state["square"] / (1 - SQUARE_DECAY ** state["step"])).sqrt_().add_(1e-8)
-    rate = group["lr"] * group["adam_share"] / (1 - group["momentum"] ** state["step"])
-    weight.addcdiv_(state["mean"], spread, value=-rate)
+def _adam_step(weights: list[Tensor], gradients: list[Tensor], states: list[State], group: State) -> None:
+    for state in states:
+        state["step"] += 1
+    squares = [state["square"] for state in states]
+    torch._foreach_lerp_(squares, torch._foreach_mul(gradients, gradients), 1 - SQUARE_DECAY)
+    spreads = torch._foreach_div(squares, [1 - SQUARE_DECAY ** state["step"] for state in states])
+    torch._foreach_sqrt_(spreads)
+    torch._foreach_add_(spreads, 1e-8)
+    rates = [-group["lr"] * group["adam_share"] / (1 - group["momentum"] ** state["step"]) for state in states]
+    torch._foreach_addcdiv_(weights, [state["mean"] for state in states], spreads, rates)
