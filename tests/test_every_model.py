@@ -3,7 +3,8 @@
 import pytest
 import torch
 import yaml
-from support import ROOT, choices
+from steps import build_module, gradients_of
+from support import PLUGINS, ROOT, choices
 
 import inpaintlab
 from inpaintlab.commands import assemble
@@ -72,14 +73,6 @@ def test_output_does_not_depend_on_batch_mates(generator):
     torch.testing.assert_close(together, alone, atol=1e-4, rtol=0)
 
 
-def build_module(*overrides):
-    (job,), _ = plan("train", ["size=tiny", "image_size=32", "batch_size=4", "vgg=vgg16", *overrides], False, None)
-    settings = validate(Train, job.settings)
-    module = assemble.module(settings, assemble.generator(settings), torch.device("cpu"))
-    module.configure_optimizers()
-    return module
-
-
 @pytest.mark.parametrize("model", choices("model"))
 @pytest.mark.parametrize("recipe", choices("recipe"))
 def test_each_model_takes_a_step_of_each_recipe_with_one_generator_pass(model, recipe):
@@ -110,14 +103,8 @@ def test_networks_and_losses_trace_without_a_graph_break(model):
 
 
 def gradients(*overrides):
-    module = build_module("optimizer.lr=0", *overrides)
-    found = []
-    for updater in module.updaters.values():
-        updater.optimizer.register_step_pre_hook(
-            lambda o, *_: found.extend(p.grad for p in o.param_groups[0]["params"])
-        )
-    module.training_step(Batch(*inputs(4, 32), torch.arange(4)))
-    return found
+    found = gradients_of(build_module("optimizer.lr=0", *overrides), Batch(*inputs(4, 32), torch.arange(4)))
+    return list(found.values())
 
 
 @pytest.mark.parametrize("model", choices("model"))
@@ -157,3 +144,25 @@ def test_average_follows_its_half_life_after_a_ramp():
         live.data.fill_(0)
         module.average.update(module.generator, 4, step)
         assert average.mean().item() == pytest.approx(kept, abs=1e-6)
+
+
+def test_compiling_keeps_the_fp32_parts_of_the_backward_pass():
+    """In fp16 the style loss's gradient would underflow to 0."""
+    options = "model=mswtn", "model.depths=[1]", "adversarial.weight=0", "losses.perceptual.weight=0", "precision=fp16"
+    (eager,) = gradients(*options)
+    with torch.compiler.set_stance(force_backend="aot_eager"):
+        (compiled,) = gradients(*options, "compile=true")
+    assert (compiled - eager).norm() < 1e-3 * eager.norm()
+
+
+def test_cuda_graphs_are_for_our_own_parts_on_a_gpu():
+    def records(device, *overrides):
+        (job,), _ = plan("train", overrides, False, PLUGINS)
+        return assemble.records_graphs(validate(Train, job.settings), torch.device(device))
+
+    assert records("cuda") and records("cuda", "model=troublesome", "cuda_graphs=true")
+    assert not records("cpu") and not records("cuda", "cuda_graphs=false")
+    for part in ("model", "discriminator", "adversarial.loss", "losses.style"):
+        assert not records("cuda", f"{part}._target_=mine.Part")
+    with pytest.raises(inpaintlab.InpaintlabError, match="needs a GPU"):
+        records("cpu", "cuda_graphs=true")

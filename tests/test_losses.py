@@ -1,8 +1,12 @@
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
 import torchvision
+from hypothesis import given
+from hypothesis import strategies as st
 from safetensors.torch import load_file
 from scipy import ndimage
 
@@ -11,8 +15,8 @@ from inpaintlab.contracts import Comparison
 from inpaintlab.discriminators import PatchGAN, StyleGAN2, stylegan2
 from inpaintlab.features.classifiers import LayerFeatures
 from inpaintlab.features.pretrained import weights_file
-from inpaintlab.losses.adversarial import r1_penalty
 from inpaintlab.losses.objective import Objective
+from inpaintlab.losses.r1 import r1_penalty
 
 
 def test_r1_of_a_discriminator_with_a_known_gradient():
@@ -21,6 +25,47 @@ def test_r1_of_a_discriminator_with_a_known_gradient():
     torch.testing.assert_close(penalty, (weight * image).square().sum() / 4)
     penalty.backward()
     torch.testing.assert_close(weight.grad, 2 * weight * image.square().mean(0))
+
+
+def plain_r1(discriminator, image, *conditions):
+    image = image.clone().requires_grad_()
+    scores = discriminator(image, *conditions).flatten(1).mean(1)
+    return torch.autograd.grad(scores.sum(), image, create_graph=True)[0].square().sum((1, 2, 3)).mean()
+
+
+def assert_r1_equals_autograds(discriminator, parameters, size):
+    image, mask = torch.rand(4, 3, *size, dtype=torch.float64), torch.ones(4, 1, *size, dtype=torch.float64).tril()
+    penalties = [penalty(discriminator, image, image * (1 - mask), mask) for penalty in (r1_penalty, plain_r1)]
+    torch.testing.assert_close(*([p, *torch.autograd.grad(p, parameters, materialize_grads=True)] for p in penalties))
+
+
+pairs = partial(st.lists, min_size=2, max_size=2)
+
+
+@given(
+    size=pairs(st.integers(9, 14)),
+    kernel=pairs(st.integers(1, 4)),
+    stride=pairs(st.integers(1, 3)),
+    padding=pairs(st.integers(0, 2)) | st.just("valid"),
+    dilation=st.integers(1, 2),
+    groups=st.sampled_from([1, 3]),
+    bias=st.booleans(),
+)
+def test_r1_equals_autograds_through_any_convolution(size, kernel, stride, padding, dilation, groups, bias):
+    torch.manual_seed(0)
+    layer = torch.nn.Conv2d(3, 6, kernel, stride, padding, dilation, groups, bias).double()
+    assert_r1_equals_autograds(lambda x, *_: layer(x).tanh(), list(layer.parameters()), size)
+
+
+@pytest.mark.parametrize("make", [partial(PatchGAN, 2), partial(StyleGAN2, 32, 2)])
+def test_r1_of_our_discriminators_equals_autograds_and_uses_no_large_kernel(make):
+    torch.manual_seed(0)
+    discriminator = make().double()
+    assert_r1_equals_autograds(discriminator, list(discriminator.parameters()), (32, 32))
+    image = torch.rand(4, 3, 32, 32, dtype=torch.float64)
+    with torch.profiler.profile(record_shapes=True) as profile:
+        r1_penalty(discriminator, image, image, image[:, :1]).backward()
+    assert max(event.input_shapes[1][-1] for event in profile.events() if event.name == "aten::convolution") == 4
 
 
 def test_adversarial_losses_follow_their_formulas():

@@ -24,6 +24,8 @@ class Troublesome(nn.Module):
             if self.trouble == "crash":
                 os.kill(os.getpid(), signal.SIGKILL)
             time.sleep(float(os.environ.get("NAP_SECONDS", 0)))
+            if self.trouble == "host":
+                output = output + 0 * output.mean().item()
             if self.trouble == "noise":
                 output = output + torch.randn_like(output)
         return (output,)

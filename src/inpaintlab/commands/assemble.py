@@ -20,6 +20,7 @@ from inpaintlab.inference.weights import Architecture, require_size
 from inpaintlab.layers.precision import resolve_precision
 from inpaintlab.losses.objective import Objective
 from inpaintlab.metrics import names
+from inpaintlab.storage.records import flatten
 from inpaintlab.training.module import Adversary, InpaintingGAN, MakeOptimizer, StepOptions
 
 COMPILE_PAYS_FROM = 1000  # steps
@@ -68,6 +69,17 @@ def compiles(settings: Train, device: torch.device) -> bool:
     return bool(settings.compile)
 
 
+def records_graphs(settings: Train, device: torch.device) -> bool:
+    """A replay skips all Python, so a part that counts its calls or draws from NumPy would be silently wrong."""
+    if settings.cuda_graphs == "auto":
+        parts = settings.model_dump(include={"model", "discriminator", "adversarial", "losses"})
+        classes = [value for key, value in flatten(parts) if key.endswith("_target_")]
+        return device.type == "cuda" and all(name.startswith("inpaintlab.") for name in classes)
+    if settings.cuda_graphs and device.type != "cuda":
+        raise InpaintlabError("cuda_graphs=true needs a GPU")
+    return bool(settings.cuda_graphs)
+
+
 def module(settings: Train, network: nn.Module, device: torch.device) -> InpaintingGAN:
     terms = {
         name: (term.weight, build(term.model_extra or {}, f"losses.{name}"))
@@ -84,6 +96,7 @@ def module(settings: Train, network: nn.Module, device: torch.device) -> Inpaint
         micro_batch_size=settings.micro_batch_size,
         precision=resolve_precision(settings.precision, device),
         compile=compiles(settings, device),
+        cuda_graphs=records_graphs(settings, device),
         activation_checkpointing=settings.activation_checkpointing,
     )
     objective = Objective(terms, settings.vgg, settings.pretrained)  # type: ignore[arg-type]

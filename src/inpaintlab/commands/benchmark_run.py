@@ -1,7 +1,7 @@
 """The work that a benchmark times, for one model and its peers."""
 
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -13,10 +13,11 @@ from inpaintlab.commands.builders import build, mask_sampler
 from inpaintlab.config.schema import Benchmark
 from inpaintlab.contracts import Batch, hide
 from inpaintlab.data.training_set import draws
-from inpaintlab.evaluation.cost import describe_generator
+from inpaintlab.evaluation.cost import count_flops, describe_generator
 from inpaintlab.evaluation.timing import Work, arithmetic_limit, peak_memory, time_in_turn
 from inpaintlab.inference.filling import compile_for_inference
 from inpaintlab.layers.precision import autocast, resolve_precision
+from inpaintlab.training.module import InpaintingGAN
 from inpaintlab.training.provenance import provenance
 
 SAMPLES = 200  # Images or masks in one timing of the loader.
@@ -26,13 +27,17 @@ PASSES = {"inference": 1, "backward": 3}  # A backward pass costs two forward on
 def measure(settings: Benchmark, peers: list[Benchmark], peer_masks: list[Benchmark]) -> dict[str, Any]:
     device = devices.own_device(settings)
     devices.use_fast_kernels(settings.deterministic)
-    plain = {"precision": "fp32", "compile": False}
-    tuned = {"precision": resolve_precision(settings.precision, device), "compile": assemble.compiles(settings, device)}
+    plain = {"precision": "fp32", "compile": False, "cuda_graphs": False}
+    tuned = {
+        "precision": resolve_precision(settings.precision, device),
+        "compile": assemble.compiles(settings, device),
+        "cuda_graphs": assemble.records_graphs(settings, device),
+    }
     variants = [
         *(peer.model_copy(update=plain) for peer in peers),
         *(settings.model_copy(update=o) for o in (plain, tuned)),
     ]
-    candidates = {f"{v.labels['model']} {v.precision}{' compiled' * bool(v.compile)}": v for v in variants}
+    candidates = {_name(variant): variant for variant in variants}
 
     record: dict[str, Any] = {"provenance": provenance(device), "image_size": settings.image_size}
     record |= {"batch_size": settings.batch_size, "models": {}, "parts": {}}
@@ -47,14 +52,21 @@ def measure(settings: Benchmark, peers: list[Benchmark], peer_masks: list[Benchm
             record["models"][variant.labels["model"]] = cost
             print(f"{variant.labels['model']}: {cost['parameters']:,} parameters, {cost['gmac']:.2f} GMAC")
 
-    def run(part: str, works: dict[str, Work], items: int) -> None:
+    def run(part: str, works: Mapping[str, Work], items: int) -> None:
         timings = time_in_turn(works, settings.repeats, device)
         for name, timing in timings.items():
             timing["per_second"] = items / timing["seconds"]["median"]
+            work, gflop = works[name], None
+            if isinstance(work, _Step):
+                work = work.without_replay
             if name in candidates:
-                timing["peak_megabytes"] = peak_memory(works[name], device) / 1e6
+                timing["peak_megabytes"] = peak_memory(work, device) / 1e6
             if part in PASSES:
                 gflop = 2 * PASSES[part] * items * record["models"][candidates[name].labels["model"]]["gmac"]
+            elif part == "step":
+                with torch.compiler.set_stance("force_eager"):
+                    gflop = count_flops(work) / 1e9
+            if gflop:
                 limit = record["limit_gflops"][candidates[name].precision]
                 timing["share_of_limit"] = gflop / timing["seconds"]["median"] / limit
         record["parts"][part] = timings
@@ -65,14 +77,21 @@ def measure(settings: Benchmark, peers: list[Benchmark], peer_masks: list[Benchm
         if part in settings.parts:
             run(part, {name: make(variant, batch) for name, variant in candidates.items()}, settings.batch_size)
     if "step" in settings.parts:
-        steps = {name: _step(variant, batch) for name, variant in candidates.items()}
-        run("step", {name: partial(step, False) for name, step in steps.items()}, settings.batch_size)
+        steps = {name: _Step(_module(variant, device), batch) for name, variant in candidates.items()}
+        run("step", steps, settings.batch_size)
         if settings.is_adversarial and settings.adversarial and settings.adversarial.r1_gamma:
-            run("step with R1", {name: partial(step, True) for name, step in steps.items()}, settings.batch_size)
+            run(
+                "step with R1", {name: replace(step, with_r1=True) for name, step in steps.items()}, settings.batch_size
+            )
     if "loader" in settings.parts:
         run("masks", {f"mask={v.labels['mask']}": _masks(v) for v in (*peer_masks, settings)}, SAMPLES)
         run("loader", {"one worker": _loader(settings)}, SAMPLES)
     return record
+
+
+def _name(variant: Benchmark) -> str:
+    options = {"compiled": variant.compile, "graphs": variant.cuda_graphs}
+    return " ".join([str(variant.labels["model"]), variant.precision, *(word for word, on in options.items() if on)])
 
 
 def _print(part: str, timings: dict[str, dict[str, Any]]) -> None:
@@ -86,7 +105,7 @@ def _print(part: str, timings: dict[str, dict[str, Any]]) -> None:
             cells.append(f"peak {timing['peak_megabytes']:.0f} MB")
         if "share_of_limit" in timing:
             cells.append(f"{timing['share_of_limit']:.0%} of the limit")
-        print(f"  {name:<22}{', '.join(cells)}, first call {timing['first_call_seconds']:.1f} s", flush=True)
+        print(f"  {name:<29}{', '.join(cells)}, first call {timing['first_call_seconds']:.1f} s", flush=True)
 
 
 def _batch(settings: Benchmark, device: torch.device) -> Batch:
@@ -132,16 +151,27 @@ def _backward(settings: Benchmark, batch: Batch) -> Work:
     return work
 
 
-def _step(settings: Benchmark, batch: Batch) -> Callable[[bool], None]:
-    device = batch.image.device
+def _module(settings: Benchmark, device: torch.device) -> InpaintingGAN:
     module = assemble.module(settings, _generator(settings, device), device).to(device)
     module.configure_optimizers()
+    return module
 
-    def work(with_r1: bool) -> None:
-        module.step = 0 if with_r1 else 1
-        module.training_step(batch)
 
-    return work
+@dataclass(frozen=True)
+class _Step:
+    module: InpaintingGAN
+    batch: Batch
+    with_r1: bool = False
+
+    def __call__(self) -> None:
+        self.module.step = 0 if self.with_r1 else 1
+        self.module.training_step(self.batch)
+
+    def without_replay(self) -> None:
+        """A replayed CUDA graph shows neither its memory nor its operations."""
+        graphs, self.module.graphs = self.module.graphs, None
+        self()
+        self.module.graphs = graphs
 
 
 def _masks(settings: Benchmark) -> Work:

@@ -90,6 +90,7 @@ class Train(Common):
     clip_norm: PositiveFloat | None
     precision: Literal["auto", "fp32", "bf16", "fp16"]
     compile: Literal["auto", True, False]
+    cuda_graphs: Literal["auto", True, False]
     micro_batch_size: PositiveInt | None
     activation_checkpointing: bool
     deterministic: bool

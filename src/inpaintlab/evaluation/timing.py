@@ -31,8 +31,11 @@ def _spread(values: Sequence[float]) -> dict[str, float]:
 
 
 def time_in_turn(works: Mapping[str, Work], repeats: int, device: torch.device) -> dict[str, dict[str, Any]]:
-    """After two warm-up calls, each round times every candidate. Speed-ups are over the first, round by round."""
+    """After four warm-up calls, each round times every candidate. Speed-ups are over the first, round by round."""
     first_calls = {name: _seconds(work, device) for name, work in works.items()}
+    for work in works.values():  # A training step's CUDA graphs are recorded in its second and third call.
+        work()
+        work()
     calls = {name: max(1, round(SHORTEST_SAMPLE / _seconds(work, device))) for name, work in works.items()}
     rounds = [{name: _seconds(work, device, calls[name]) for name, work in works.items()} for _ in range(repeats)]
     reference = next(iter(works))

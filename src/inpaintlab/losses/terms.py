@@ -38,15 +38,15 @@ class RootMeanSquare(L1):
 class Edge(LossTerm):
     """NDMAL's Eq. 12: L1 between unnormalised Sobel gradients."""
 
-    def __init__(self) -> None:
-        from kornia.filters import spatial_gradient
-
-        super().__init__()
-        self.sobel = spatial_gradient
-
     def forward(self, pair: Comparison) -> Tensor:
-        with full_precision(pair.output.device):
-            return self.sobel(pair.output - pair.target, normalized=False).abs().mean()
+        # kornia's Sobel copies its kernel to the device in each call, which a CUDA graph cannot hold.
+        error = F.pad(pair.output - pair.target, (1, 1, 1, 1), mode="replicate")
+        return (_sobel_down(error).abs().mean() + _sobel_down(error.mT).abs().mean()) / 2
+
+
+def _sobel_down(padded: Tensor) -> Tensor:
+    slope = padded[..., 2:, :] - padded[..., :-2, :]
+    return slope[..., :-2] + 2 * slope[..., 1:-1] + slope[..., 2:]
 
 
 class _FeatureTerm(LossTerm):

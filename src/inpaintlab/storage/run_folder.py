@@ -18,7 +18,7 @@ OPERATIONAL = frozenset(
     {"labels", "study", "run_dir", "runs", "steps", "logger", "cluster", "pretrained", "allow_class"}
     | {"accelerator", "devices", "nodes", "workers", "compile", "micro_batch_size", "activation_checkpointing"}
     | {"log_every", "val_every", "checkpoint_every", "checkpoint_minutes", "keep_checkpoints"}
-    | {"max_unreadable", "allow_changed_data", "deterministic", "format_version"}
+    | {"max_unreadable", "allow_changed_data", "deterministic", "format_version", "cuda_graphs"}
 )
 MOVABLE = ("dataset.root", "dataset.val_list")  # The split's fingerprint guards these instead.
 

@@ -1,5 +1,6 @@
 """The LightningModule: any generator, discriminator and weighted losses."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
@@ -9,16 +10,21 @@ import numpy as np
 import torch
 from lightning.pytorch import LightningModule
 from torch import Tensor, nn
+from torch._functorch import config as functorch_config
 from torch.optim import Optimizer
 from torch.utils.checkpoint import checkpoint
 
 from inpaintlab.contracts import Batch, composite, hide
 from inpaintlab.data.training_set import to_floats
 from inpaintlab.layers.precision import autocast
-from inpaintlab.losses.adversarial import AdversarialLoss, r1_penalty
+from inpaintlab.losses.adversarial import AdversarialLoss
 from inpaintlab.losses.objective import Objective
+from inpaintlab.losses.r1 import r1_penalty
 from inpaintlab.training.average import MovingAverage
+from inpaintlab.training.cuda_graphs import CudaGraphs, Pass
 from inpaintlab.training.updater import Updater
+
+FAKE = ".fake"  # The generator's output, among its losses. No loss term's name has a dot.
 
 MakeOptimizer = Callable[[Iterable[nn.Parameter]], Optimizer]
 
@@ -44,6 +50,7 @@ class StepOptions:
     micro_batch_size: int | None = None
     precision: str = "fp32"
     compile: bool = False
+    cuda_graphs: bool = False
     activation_checkpointing: bool = False
 
 
@@ -68,6 +75,7 @@ class InpaintingGAN(LightningModule):
             self.updaters["discriminator"] = Updater(adversary.discriminator, adversary.optimizer, options.clip_norm)
         self.step = 0
         self.micro_batch_size = options.micro_batch_size or options.batch_size
+        self.graphs = CudaGraphs() if options.cuda_graphs else None
         if options.activation_checkpointing:
             _recompute_in_backward(generator)
         # In a plain dict, the compiled wrappers stay out of the state dict. R1 uses the uncompiled network.
@@ -89,7 +97,12 @@ class InpaintingGAN(LightningModule):
 
     def training_step(self, batch: Batch, batch_idx: int = 0) -> dict[str, Tensor]:
         """Both networks take their gradients from one generator pass, then both are updated."""
-        losses = self._accumulate(batch)
+        losses = self._gradients("generator", self._generator_pass, batch.image, batch.mask)
+        fake = losses.pop(FAKE)
+        if adversary := self.adversary:
+            with_r1 = bool(adversary.r1_gamma) and self.step % adversary.r1_every == 0
+            work = self._discriminator_pass_with_r1 if with_r1 else self._discriminator_pass
+            losses |= self._gradients("discriminator", work, batch.image, batch.mask, fake)
         factor = self.options.schedule(self.step) if self.options.schedule else 1.0
         for updater in self.updaters.values():
             updater.update(factor)
@@ -98,7 +111,7 @@ class InpaintingGAN(LightningModule):
             self.average.update(self.generator, self.options.batch_size, self.step)
         return losses
 
-    def _backward(self, image: Tensor, mask: Tensor, share: float) -> dict[str, Tensor]:
+    def _generator_pass(self, share: float, image: Tensor, mask: Tensor) -> dict[str, Tensor]:
         masked, adversary = hide(image, mask), self.adversary
         with autocast(self.device, self.options.precision):
             stages = self.call["generate"](masked, mask)
@@ -111,44 +124,66 @@ class InpaintingGAN(LightningModule):
                 with self.updaters["discriminator"].frozen():
                     losses["adversarial"] = adversary.loss.generator(self.call["judge"](output, masked, mask))
                 total = total + adversary.weight * losses["adversarial"]
-        losses["generator"] = total
         self.updaters["generator"].backward(share * total)
+        return losses | {"generator": total, FAKE: output}
 
-        if adversary:
-            with autocast(self.device, self.options.precision):
-                real, fake = (self.call["judge"](x, masked, mask) for x in (image, output.detach()))
-                losses["discriminator"] = adversary.loss.discriminator(real, fake)
-            self.updaters["discriminator"].backward(share * losses["discriminator"])
-            if adversary.r1_gamma and self.step % adversary.r1_every == 0:
-                losses["r1"] = r1_penalty(adversary.discriminator, image, masked, mask)
-                lazy_weight = adversary.r1_gamma / 2 * adversary.r1_every
-                self.updaters["discriminator"].backward(share * lazy_weight * losses["r1"])
-        return {name: share * loss.detach().float() for name, loss in losses.items()}
+    def _discriminator_pass(self, share: float, image: Tensor, mask: Tensor, fake: Tensor) -> dict[str, Tensor]:
+        assert self.adversary is not None
+        masked = hide(image, mask)
+        with autocast(self.device, self.options.precision):
+            loss = self.adversary.loss.discriminator(*(self.call["judge"](x, masked, mask) for x in (image, fake)))
+        self.updaters["discriminator"].backward(share * loss)
+        return {"discriminator": loss}
 
-    def _accumulate(self, batch: Batch) -> dict[str, Tensor]:
+    def _discriminator_pass_with_r1(self, share: float, image: Tensor, mask: Tensor, fake: Tensor) -> dict[str, Tensor]:
+        assert self.adversary is not None
+        losses = self._discriminator_pass(share, image, mask, fake)
+        losses["r1"] = r1_penalty(self.adversary.discriminator, image, hide(image, mask), mask)
+        lazy_weight = self.adversary.r1_gamma / 2 * self.adversary.r1_every
+        self.updaters["discriminator"].backward(share * lazy_weight * losses["r1"])
+        return losses
+
+    def _gradients(self, network: str, work: Pass, *inputs: Tensor) -> dict[str, Tensor]:
         """Goes through the batch in parts, and in smaller ones from then on if the device runs out of memory."""
+        updater = self.updaters[network]
         while True:
-            self._reseed()
-            size = min(self.micro_batch_size, len(batch.image))
+            self._reseed(network)
+            size = min(self.micro_batch_size, len(inputs[0]))
+            accumulate = partial(_in_parts, work, size)
             try:
-                parts = [
-                    self._backward(image, mask, len(image) / len(batch.image))
-                    for image, mask in zip(batch.image.split(size), batch.mask.split(size))
-                ]
-                return {name: sum((part[name] for part in parts[1:]), first) for name, first in parts[0].items()}
+                if self.graphs:
+                    outputs = self.graphs.run((work.__name__, size), accumulate, inputs, updater.parameters)
+                else:
+                    outputs = accumulate(*inputs)
+                break
             except torch.OutOfMemoryError:
                 if size == 1:
                     raise
-            self.zero_grad()
+            updater.optimizer.zero_grad()
             self.micro_batch_size = (size + 1) // 2
             print(f"Out of memory: accumulating over {self.micro_batch_size} images at a time.", flush=True)
+        updater.start_averaging()  # The generator's gradients travel during the discriminator's pass.
+        return outputs
 
-    def _reseed(self) -> None:
-        """For generators with noise or dropout: the draws depend on the step, not on what ran before."""
-        seed = int(np.random.SeedSequence([self.options.seed, self.step, self.global_rank]).generate_state(1)[0])
+    def _reseed(self, network: str) -> None:
+        """For networks with noise or dropout: the draws depend on the step, not on what ran before."""
+        seeds = np.random.SeedSequence([self.options.seed, self.step, self.global_rank]).generate_state(2)
+        seed = int(seeds[list(self.updaters).index(network)])
         torch.default_generator.manual_seed(seed)
         if self.device.type == "cuda":
             torch.cuda.manual_seed(seed)
+
+
+def _in_parts(work: Pass, size: int, *inputs: Tensor) -> dict[str, Tensor]:
+    """Runs `work(share, *inputs)` on `size` images at a time. Averages the losses and joins the fake images."""
+    gathered = defaultdict(list)
+    # The compiler would otherwise run the backward pass of each `full_precision` block in 16 bits.
+    with functorch_config.patch(backward_pass_autocast="off"):
+        for part in zip(*(tensor.split(size) for tensor in inputs)):
+            share = len(part[0]) / len(inputs[0])
+            for name, value in work(share, *part).items():
+                gathered[name].append(value.detach() if name == FAKE else share * value.detach().float())
+    return {name: torch.cat(parts) if name == FAKE else sum(parts[1:], parts[0]) for name, parts in gathered.items()}
 
 
 def _recompute_in_backward(generator: nn.Module) -> None:

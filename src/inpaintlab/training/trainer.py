@@ -28,7 +28,7 @@ def make_trainer(device: torch.device, devices: int, nodes: int, callbacks: list
     # Its hints are about defaults that are replaced here, such as its own data loaders and SLURM handling.
     warnings.filterwarnings("ignore", module=r"lightning\.")
     distributed = devices * nodes > 1
-    return Trainer(
+    trainer = Trainer(
         accelerator=device.type,
         devices=devices,
         num_nodes=nodes,
@@ -42,3 +42,6 @@ def make_trainer(device: torch.device, devices: int, nodes: int, callbacks: list
         enable_model_summary=False,
         use_distributed_sampler=False,
     )
+    # It would stall every GPU before each step, and `StopRequest` already agrees on signals, on the host.
+    trainer.fit_loop.epoch_loop._broadcast_sigterm_tensor = lambda: None  # type: ignore[method-assign]
+    return trainer

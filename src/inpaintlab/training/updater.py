@@ -19,6 +19,7 @@ class Updater:
     ) -> None:
         self.network, self.make, self.clip_norm = network, make, clip_norm
         self.resumed: dict[str, Any] | None = None
+        self._averaging: tuple[list[Tensor], Tensor, Any] | None = None
 
     def start(self, device: torch.device, precision: str) -> Optimizer:
         """Call once the network is on its device."""
@@ -58,8 +59,7 @@ class Updater:
         self.scaler.scale(loss).backward()
 
     def update(self, rate_factor: float) -> None:
-        if dist.is_initialized() and dist.get_world_size() > 1:
-            self._average_gradients()
+        self._finish_averaging()
         if self.clip_norm:
             self.scaler.unscale_(self.optimizer)
             nn.utils.clip_grad_norm_(self.parameters, self.clip_norm)
@@ -78,13 +78,20 @@ class Updater:
         for (parameter, share), start in zip(self.step_shares.items(), starts):
             parameter.detach().lerp_(start, 1 - share)
 
-    def _average_gradients(self) -> None:
+    def start_averaging(self) -> None:
         """One all-reduce for each update, of this network alone, however many backward passes fed it."""
+        if not dist.is_initialized():
+            return
         for parameter in self.parameters:
             if parameter.grad is None:
                 parameter.grad = torch.zeros_like(parameter)
         gradients: list[Any] = [parameter.grad for parameter in self.parameters]
         flat = torch.cat([gradient.reshape(-1) for gradient in gradients]).div_(dist.get_world_size())
-        dist.all_reduce(flat)
-        for gradient, mean in zip(gradients, flat.split([gradient.numel() for gradient in gradients])):
-            gradient.copy_(mean.view(gradient.shape))
+        self._averaging = gradients, flat, dist.all_reduce(flat, async_op=True)
+
+    def _finish_averaging(self) -> None:
+        if self._averaging:
+            (gradients, flat, transfer), self._averaging = self._averaging, None
+            transfer.wait()
+            for gradient, mean in zip(gradients, flat.split([gradient.numel() for gradient in gradients])):
+                gradient.copy_(mean.view(gradient.shape))

@@ -16,7 +16,8 @@ BORDER = 2  # Zeros around the map: a sample clamped to this border reads only z
 def deformable_conv(x: Tensor, offsets: Tensor, weight: Tensor) -> Tensor:
     """x (B, C, H, W), offsets (B, 18, H, W) as (dy, dx) for each tap, weight (O, C, 3, 3) -> (B, O, H, W)."""
     # grid_sample suits GPUs and ONNX. On a CPU it is serial for one image and several times slower.
-    on_cpu = x.device.type == "cpu" and not torch.compiler.is_exporting()
+    repeatable = x.device.type == "cpu" or torch.are_deterministic_algorithms_enabled()
+    on_cpu = repeatable and not torch.compiler.is_exporting()
     with full_precision(x.device):
         taps = (sample_by_lookup if on_cpu else sample_by_grid)(x, *tap_positions(offsets))
     return to_maps(linear(taps.flatten(0, 2), to_tokens(weight).flatten(1)).unflatten(0, taps.shape[:3]))
@@ -47,7 +48,7 @@ def sample_by_lookup(x: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
     pitch = width + 2 * BORDER
     rows, columns = rows.clamp(-BORDER, height), columns.clamp(-BORDER, width)
     top, left = rows.detach().floor(), columns.detach().floor()
-    image = torch.arange(batch, dtype=torch.int32)[:, None, None, None] * (height + 2 * BORDER)
+    image = torch.arange(batch, dtype=torch.int32, device=x.device)[:, None, None, None] * (height + 2 * BORDER)
     # A NaN offset must give a NaN loss, not an index out of range.
     corner = (image + top.nan_to_num().int() + BORDER) * pitch + left.nan_to_num().int() + BORDER
     down, right = (rows - top).flatten(), (columns - left).flatten()
@@ -89,7 +90,7 @@ class _BilinearLookup(torch.autograd.Function):
 
         # Sorted by corner, the samples that touch one pixel form one bag: no atomics, so it is repeatable.
         sorted_corner, order = corner.sort(stable=True)
-        starts = torch.searchsorted(sorted_corner, torch.arange(len(table), dtype=torch.int32))
+        starts = torch.searchsorted(sorted_corner, torch.arange(len(table), dtype=torch.int32, device=table.device))
         table_gradient = torch.zeros_like(table)
         weights = _corner_weights(down.index_select(0, order), right.index_select(0, order))
         for shift, weight in zip((0, 1, ctx.pitch, ctx.pitch + 1), weights):

@@ -1,0 +1,43 @@
+"""Single training steps, without a Trainer."""
+
+import numpy as np
+import torch
+from support import picture
+
+from inpaintlab.commands import assemble
+from inpaintlab.commands.jobs import plan
+from inpaintlab.config.schema import Train, validate
+from inpaintlab.contracts import Batch
+
+
+def build_module(*overrides, device="cpu"):
+    (job,), _ = plan("train", ["size=tiny", "image_size=32", "batch_size=4", "vgg=vgg16", *overrides], False, None)
+    settings = validate(Train, job.settings | ({"compile": False} if job.settings["compile"] == "auto" else {}))
+    module = assemble.module(settings, assemble.generator(settings), torch.device(device)).to(device)
+    module.configure_optimizers()
+    return module
+
+
+def photo_batch(count, size, seed=0):
+    image = torch.from_numpy(np.stack([picture((size, size), [seed, index]) for index in range(count)]))
+    mask = torch.zeros(count, 1, size, size)
+    for index in range(count):
+        mask[index, :, 3 * index + seed : size - 9, 5 : size - 7 * index] = 1
+    return Batch(image.permute(0, 3, 1, 2) / 255, mask, torch.arange(count))
+
+
+def gradients_of(module, batch):
+    """Takes a step, and returns each network's gradient as one vector."""
+    found = {}
+
+    def keep(name):
+        def hook(optimizer, *_):
+            found[name] = torch.cat([p.grad.flatten() for p in optimizer.param_groups[0]["params"]])
+
+        return module.updaters[name].optimizer.register_step_pre_hook(hook)
+
+    hooks = [keep(name) for name in module.updaters]
+    module.training_step(batch)
+    for hook in hooks:
+        hook.remove()
+    return found

@@ -1,0 +1,31 @@
+"""What the ranks send each other in a step, and when."""
+
+from pathlib import Path
+
+import torch.distributed as dist
+from support import cli
+
+from inpaintlab.losses import Hinge
+
+
+def note_calls():
+    def noting(function, describe):
+        def call(*arguments, **named):
+            if dist.get_rank() == 0:
+                with Path("calls").open("a") as file:
+                    file.write(describe(*arguments, **named))
+            return function(*arguments, **named)
+
+        return call
+
+    dist.all_reduce = noting(dist.all_reduce, lambda *_, async_op=False, **__: "send " if async_op else "")
+    dist.broadcast = noting(dist.broadcast, lambda *_, **__: "broadcast ")
+    Hinge.generator = noting(Hinge.generator, lambda *_: "generator ")
+    Hinge.discriminator = noting(Hinge.discriminator, lambda *_: "discriminator ")
+
+
+def test_the_generators_gradients_travel_during_the_discriminators_pass_and_nothing_is_broadcast(tiny):
+    cli(*tiny, "devices=2", "batch_size=4", "micro_batch_size=1", "run_dir=run", setup=note_calls).succeeded()
+    calls = Path("calls").read_text().split()
+    step = ["generator", "generator", "send", "discriminator", "discriminator", "send"]
+    assert calls[calls.index("generator") :] == step * 4
