@@ -10,11 +10,12 @@ import psutil
 
 from inpaintlab import build_mask_sampler
 from inpaintlab.data.datasets import places365
+from inpaintlab.data.recorded import describe_side
 from inpaintlab.data.training_set import TrainingSet, draws
 
 before, start = psutil.Process().memory_info(), time.perf_counter()
 split = places365(sys.argv[1])
-split.record()
+split.summary(), describe_side(split.train), describe_side(split.val)
 samples = TrainingSet(split.train, build_mask_sampler("large"), 256, seed=0)
 samples[next(draws(len(split.train), 0, 16, range(1)))]
 print(f"{len(split.train) + len(split.val):,} files, first batch after {time.perf_counter() - start:.2f} s")

@@ -5,6 +5,8 @@ nodes: 1
 workers: null  # loader processes for each device; null is up to 8 on a GPU and none on a CPU
 runs: runs  # where folders that are not named go
 allow_class: null  # a generator class of your own that a weights file may build
+restart: false  # set aside the run or the results in the folder, and begin again
+allow_large_holes: false  # accept mask files that look inverted, as those for outpainting do
 pretrained:  # a file for each network that is not to be downloaded
   vgg16: null
   vgg19: null

@@ -23,7 +23,8 @@ image_size: 256
 zoom: 1.0  # training crops are taken from up to this magnification
 flip: true
 max_unreadable: null  # training images; null is 1% of a large dataset and 10% of a small one
-allow_changed_data: false  # resume although images were added, removed or replaced
+allow_changed_data: false  # resume although images or masks were added, removed or replaced
+allow_changed_code: false  # resume although a part behaves differently
 
 # Each recipe sets these.
 steps: 100000

@@ -63,7 +63,8 @@ def test_the_protocol_id_follows_what_was_scored(photos):
         "images=edited",
         "protocol.masks=[small]",
     )
-    ids = [evaluate(*base, change)["protocol_id"] for change in ("baseline=telea", "images=copy", *changes)]
+    ids = [evaluate(*base, "baseline=telea", output="telea")["protocol_id"]]
+    ids += [evaluate(*base, change)["protocol_id"] for change in ("images=copy", *changes)]
     assert ids[0] == ids[1] and len(set(ids)) == 1 + len(changes)
 
 

@@ -1,5 +1,5 @@
 name: quick
-masks: [large]  # names from the mask group
+masks: null  # names from the mask group; null is [large], or each image's own in a run with paired masks
 mask_root: null  # for masks that are read from files
 band: null  # limits every mask set to these hole ratios
 bands: []  # reported apart

@@ -8,12 +8,13 @@ import torch
 from torch import nn
 
 from inpaintlab.commands.builders import build, mask_sampler
-from inpaintlab.commands.scoring import build_cases
+from inpaintlab.commands.scoring import mask_sets
 from inpaintlab.config.schema import Train
 from inpaintlab.data.splits import Split
 from inpaintlab.data.training_set import TrainingSet
 from inpaintlab.data.unreadable import UnreadableLog
 from inpaintlab.errors import InpaintlabError
+from inpaintlab.evaluation.cases import Cases
 from inpaintlab.evaluation.evaluator import Evaluator
 from inpaintlab.evaluation.scorers import Scorers
 from inpaintlab.inference.weights import Architecture, require_size
@@ -97,9 +98,10 @@ def training_set(settings: Train, split: Split, unreadable: UnreadableLog | None
 
 def evaluators(settings: Train, split: Split, workers: int) -> tuple[Evaluator, Evaluator]:
     """For validation, with the cheap metrics and the monitored one, and for the test at the end."""
+    masks = mask_sets(settings.protocol, split.val)
 
     def evaluator(metrics: list[str], most: int | None) -> Evaluator:
-        cases = build_cases(settings.protocol, split.val.sample(most), settings.image_size)
+        cases = Cases(split.val.sample(most), masks, settings.image_size, settings.protocol.seed).keeping_every_hole()
         scorers = Scorers(metrics, settings.pretrained)  # type: ignore[arg-type]
         return Evaluator(cases, scorers, settings.protocol.composited, workers=workers)
 

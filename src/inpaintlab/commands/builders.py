@@ -16,6 +16,10 @@ if TYPE_CHECKING:
     from inpaintlab.data.splits import Split
     from inpaintlab.masks import Sampler
 
+OWN_DATASETS = [
+    f"inpaintlab.data.{name}" for name in ("demo.demo", "datasets.folder", "datasets.places365", "celebahq.celebahq")
+]
+
 
 def build(part: dict[str, Any], what: str, *positional: Any, **built: Any) -> Any:
     """Calls the part's `_target_` with its other keys. Values are already resolved, so text stays text."""
@@ -45,7 +49,7 @@ def open_dataset(settings: dict[str, Any]) -> Split:
     """The split of a training job, whose photos must not be mixed with its masks or its own pictures."""
     split = build(settings["dataset"], "dataset")
     for key, path in (("run_dir", settings["run_dir"]), ("mask.root", settings["mask"].get("root"))):
-        for photos in (side.folder.resolve() for side in (split.train, split.val)):
+        for photos in (side.folder.resolve() for side in (split.listed_train, split.val)):
             beside_their_photos = key == "mask.root" and path == str(photos)  # LaMa's naming tells them apart.
             if path and Path(path).is_relative_to(photos) and not beside_their_photos:
                 raise InpaintlabError(f"{key} lies inside {photos}, so its images would count as photos. Move it.")

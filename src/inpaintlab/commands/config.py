@@ -22,6 +22,7 @@ from inpaintlab.storage.records import flatten
 CONF = Path(str(files("inpaintlab.conf")))
 LABELLED_GROUPS = ("model", "size", "recipe", "dataset", "mask", "ablation")
 MAY_NAME_A_REPOSITORY = ("checkpoint", "init_from")
+DEFAULT_MASKS = "large"
 
 Settings = dict[str, Any]
 
@@ -115,8 +116,17 @@ def _named_mask(name: object, root: str | None, root_key: str, config_dir: Path 
 
 def _expand_mixture(mask: Settings, config_dir: Path | None) -> None:
     if isinstance(mask.get("regimes"), list):
-        root = mask.pop("root", None)
-        mask["regimes"] = [_named_mask(name, root, "mask.root", config_dir) for name in mask["regimes"]]
+        root, names = mask.pop("root", None), mask["regimes"]
+        mask["regimes"] = [_named_mask(name, root, "mask.root", config_dir) for name in names]
+        for key in ("hole", "paired"):
+            if (value := mask.pop(key, None)) is not None:
+                if "folder" not in names:
+                    raise InpaintlabError(f"mask.{key} is for the regime `folder`, which mask.regimes does not name")
+                mask["regimes"][names.index("folder")][key] = value
+
+
+def _paired_regime(mask: Settings) -> Settings | None:
+    return mask if mask.get("paired") else next(filter(None, map(_paired_regime, mask.get("regimes", ()))), None)
 
 
 def _expand_masks(settings: Settings, config_dir: Path | None) -> None:
@@ -124,11 +134,17 @@ def _expand_masks(settings: Settings, config_dir: Path | None) -> None:
     _expand_mixture(settings.get("mask") or {}, config_dir)
     if protocol := settings.get("protocol"):
         root, band = protocol.pop("mask_root"), protocol.pop("band")
-        names = protocol["masks"] if isinstance(protocol["masks"], list) else [protocol["masks"]]
+        is_default = protocol["masks"] is None
+        names = protocol["masks"] if isinstance(protocol["masks"], list) else [protocol["masks"] or DEFAULT_MASKS]
         protocol["masks"] = {
             name: _named_mask(name, root, "protocol.mask_root", config_dir) | ({"band": band} if band else {})
             for name in ([] if settings.get("masks") else names)
         }
+        paired = _paired_regime(settings.get("mask") or {})
+        if paired and "folder" in protocol["masks"] and not band:
+            protocol["own_masks"] = paired | {"root": protocol["masks"]["folder"]["root"]}
+        elif is_default and not band:
+            protocol["own_masks"] = dict(paired) if paired else "of the run" if settings.get("checkpoint") else None
 
 
 def _make_paths_absolute(node: Any, prefix: str = "") -> None:

@@ -1,11 +1,9 @@
 """A job is one cell: a command with resolved settings and a folder of its own."""
 
 import argparse
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import yaml
 
@@ -13,8 +11,7 @@ from inpaintlab.commands.config import Settings, compose
 from inpaintlab.commands.overrides import expand, key_of
 from inpaintlab.config import schema as schemas
 from inpaintlab.errors import InpaintlabError
-from inpaintlab.storage.records import digest, flatten
-from inpaintlab.storage.run_folder import OPERATIONAL, RunFolder, identity
+from inpaintlab.storage.run_folder import RunFolder
 
 SCHEMAS: dict[str, type[schemas.Common]] = {
     "train": schemas.Train,
@@ -38,29 +35,24 @@ class Job:
         return Path(self.settings[FOLDER_KEYS[self.command]])
 
     def is_finished(self) -> bool:
-        return self.command == "train" and RunFolder(self.folder).is_finished(self.settings)
+        try:
+            if self.command != "train" or not RunFolder(self.folder).has_finished(self.settings["steps"]):
+                return False
+        except InpaintlabError:  # The cell will fail on it by itself.
+            return False
+        from inpaintlab.commands.resuming import is_same_run
+
+        return is_same_run(RunFolder(self.folder), self.settings, thorough=True)
 
     def state(self) -> str:
-        status = RunFolder(self.folder).status()
+        try:
+            status = RunFolder(self.folder).status()
+        except InpaintlabError:
+            return "damaged"
         if status["state"] == "finished" and not self.is_finished():
-            return f"unfinished at step {status['step']}"
+            return f"{'changed' if status['step'] == self.settings['steps'] else 'unfinished'} at step {status['step']}"
         stopped = status["state"] != "finished" and status["step"] is not None
         return status["state"] + (f" at step {status['step']}" if stopped else "")
-
-
-def _folder_name(settings: dict[str, Any], swept: set[str]) -> str:
-    """Readable choices, then a hash of all that decides the result. It stays the same as a sweep grows."""
-    if "labels" in settings:
-        words = [label for label in settings["labels"].values() if label != "none"] + [f"seed{settings['seed']}"]
-    else:
-        source = settings["baseline"] or Path(settings["checkpoint"] or settings["predictions"] or "inputs").name
-        words = [source[:80], settings["protocol"]["name"]]
-    # These are not in the hash, and cells that differ only in them still need a folder each.
-    values = dict(flatten(settings))
-    unhashed = sorted(key for key in swept if key.split(".")[0] in OPERATIONAL)
-    words += [f"{key}{str(values.get(key, values.get(f'{key}.name')))[-40:]}" for key in unhashed]
-    hashed = identity({key: value for key, value in settings.items() if key not in ("output", "check_images")})
-    return re.sub(r"[^\w.+-]", "_", "-".join([*words, digest(hashed)[:8]]))
 
 
 def plan(
@@ -76,12 +68,20 @@ def plan(
         except InpaintlabError as error:
             problems.append((" ".join(item for item in cell if key_of(item) in swept), str(error)))
             continue
-        if (key := FOLDER_KEYS.get(command)) and (multirun or settings[key] is None):
-            settings[key] = str(Path(settings[key] or settings["runs"], _folder_name(settings, swept)))
         jobs.append(Job(command, settings, cell, config_dir, launcher))
     if not jobs and len({message for _, message in problems}) == 1:
         raise InpaintlabError(problems[0][1])
+    if key := FOLDER_KEYS.get(command):
+        _give_folders([job.settings for job in jobs if multirun or job.settings[key] is None], key, swept)
     return jobs, [f"{cell}: {message}" for cell, message in problems]
+
+
+def _give_folders(cells: list[Settings], key: str, swept: set[str]) -> None:
+    from inpaintlab.commands.folders import RunFinder, output_folder
+
+    folders = RunFinder(swept).folders(cells) if key == "run_dir" else [output_folder(cell, swept) for cell in cells]
+    for settings, folder in zip(cells, folders):
+        settings[key] = str(folder)
 
 
 def plan_from(command: str, arguments: argparse.Namespace) -> tuple[list[Job], list[str]]:

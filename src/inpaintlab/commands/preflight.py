@@ -1,22 +1,28 @@
 """Finding what would fail in a training job, without training."""
 
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 
-from inpaintlab.commands import assemble
+from inpaintlab.commands import assemble, readiness
 from inpaintlab.commands.builders import open_dataset
 from inpaintlab.commands.jobs import Job
+from inpaintlab.commands.resuming import require_same_run
+from inpaintlab.commands.scoring import mask_sets
 from inpaintlab.config.schema import Train, validate
 from inpaintlab.data import audit
+from inpaintlab.data.prepare import shared_in_source
 from inpaintlab.data.splits import Split
 from inpaintlab.data.training_set import draws
 from inpaintlab.errors import InpaintlabError
+from inpaintlab.evaluation.cases import Cases
 from inpaintlab.images.pictures import grid, save_png, show_hole
 from inpaintlab.inference.weights import read_weights
 from inpaintlab.masks import MaskFolder
+from inpaintlab.masks.combining import regimes_of
 from inpaintlab.storage.records import digest
 from inpaintlab.storage.run_folder import RunFolder
 
@@ -38,13 +44,17 @@ class Preflight:
         most = job.settings.get("check_images")
         recipe = ("losses", "optimizer", "discriminator", "discriminator_optimizer", "adversarial", "schedule", "vgg")
         checks: list[tuple[tuple[str, ...], Callable[[], Any]]] = [
-            (("run_dir",), lambda: RunFolder(job.folder).require_resumable(plain)),
+            (("run_dir",), lambda: _check_folder(plain, awaited)),
             (("model", "init_from"), lambda: _check_generator(settings, awaited)),
             (recipe, lambda: assemble.module(settings, torch.nn.Linear(1, 1), torch.device("cpu")) and None),
+            (("schedule", "steps"), lambda: readiness.require_learning_from(0, settings)),
             (("dataset",), lambda: self._check_images(_split(settings), most)),
             (("dataset", "mask"), lambda: self._check_samples(settings, job)),
-            (("dataset", "protocol", "monitor"), lambda: _check_protocol(settings)),
+            (("dataset", "protocol", "monitor", "test_images"), lambda: _check_protocol(settings)),
         ]
+        if settings.restart or not RunFolder(job.folder).has_progress():
+            shared = ("dataset", "protocol", "mask", "monitor", "val_images", "allow_large_holes")
+            checks.append((shared, lambda: _check_new_run(settings)))
         problems = []
         for keys, check in checks:
             name = digest({key: plain[key] for key in (*keys, "image_size", "pretrained")})
@@ -57,11 +67,11 @@ class Preflight:
         return problems
 
     def _check_images(self, split: Split, most: int | None) -> list[str]:
-        counts = f"{len(split.train):,} training and {len(split.val):,} validation images"
+        summary = split.summary()
         if not self.thorough:
             return []
-        print(f"{counts}, split by {split.rule} ({'' if split.is_papers else 'not '}the paper's split)", flush=True)
-        return audit.image_problems(split.train.sample(most), split.val)
+        print(summary, flush=True)
+        return audit.image_problems(split.train.sample(most), split.val) + shared_in_source(split)
 
     def _check_samples(self, settings: Train, job: Job) -> list[str]:
         samples = assemble.training_set(settings, _split(settings))
@@ -80,13 +90,26 @@ class Preflight:
         sheet = job.folder / "check.png"
         save_png(grid([tiles[row * SHEET_SIDE : (row + 1) * SHEET_SIDE] for row in range(SHEET_SIDE)]), sheet)
         print(f"Contact sheet: {sheet}")
-        if not isinstance(masks := getattr(samples.masks, "sampler", samples.masks), MaskFolder):
-            return []
-        return audit.polarity_problems(holes) + audit.mask_problems(masks.files)
+        folders = [regime for regime in regimes_of(samples.masks) if isinstance(regime, MaskFolder)]
+        return [problem for masks in folders for problem in audit.mask_problems(masks.files)]
 
 
 def _split(settings: Train) -> Split:
     return open_dataset(settings.model_dump())
+
+
+def _check_folder(settings: dict[str, Any], awaited: frozenset[str]) -> None:
+    folder = RunFolder(Path(settings["run_dir"]))
+    if not settings["restart"]:
+        folder.require_own()
+        if folder.has_progress():
+            require_same_run(folder, settings, awaits_start=settings["init_from"] in awaited)
+
+
+def _check_new_run(settings: Train) -> list[str]:
+    val = _split(settings).val
+    cases = Cases(val, mask_sets(settings.protocol, val), settings.image_size, settings.protocol.seed)
+    return readiness.monitor_problems(settings, len(val)) + readiness.polarity_problems(settings, cases)
 
 
 def _check_generator(settings: Train, awaited: frozenset[str]) -> None:
@@ -97,4 +120,4 @@ def _check_generator(settings: Train, awaited: frozenset[str]) -> None:
 
 def _check_protocol(settings: Train) -> None:
     _, test = assemble.evaluators(settings, _split(settings), workers=0)
-    test.cases[[0]]
+    readiness.require_readable(test.cases, settings)

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Any, Literal
 
 import yaml
-from pydantic import Field, ValidationError
+from pydantic import AfterValidator, Field, ValidationError
 
 from inpaintlab.commands.config import CONF
 from inpaintlab.commands.jobs import Job, plan
@@ -20,15 +20,25 @@ TEST_KEYS = ("dataset", "protocol", "image_size")
 RECIPE_KEYS = ("losses.", "optimizer.", "adversarial", "discriminator")
 
 
+def _each_key_once(overrides: list[str]) -> list[str]:
+    keys = [key_of(override) for override in overrides]
+    if twice := [key for key in keys if keys.count(key) > 1]:
+        raise ValueError(f"{twice[0]} stands twice. To sweep over it, write {twice[0]}=A,B")
+    return overrides
+
+
+Overrides = Annotated[list[str], AfterValidator(_each_key_once)]
+
+
 class Grid(Strict):
-    sweep: list[str]
-    then: list[str] | None = None  # Each cell is then fine-tuned under these further overrides.
-    also_score: list[str] | None = None  # Each cell is also evaluated under this other protocol.
+    sweep: Overrides
+    then: Overrides | None = None  # Each cell is then fine-tuned under these further overrides.
+    also_score: Overrides | None = None  # Each cell is also evaluated under this other protocol.
 
 
 class Study(Strict):
     question: str
-    overrides: list[str] = Field(default_factory=list)
+    overrides: Overrides = Field(default_factory=list)
     grids: list[Grid]
     baselines: list[Literal["telea", "navier_stokes", "mean"]] = Field(default_factory=list)
     paper: list[str] = Field(default_factory=list)
@@ -47,9 +57,20 @@ class Plan:
         return self.first[0].folder.parent
 
 
+class _UniqueKeys(yaml.SafeLoader):
+    """PyYAML would keep the last of two equal keys."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        keys = [key.value for key, _ in node.value]
+        for number, (key, _) in enumerate(node.value):
+            if key.value in keys[:number]:
+                raise yaml.YAMLError(f"the key {key.value} stands twice, again in line {key.start_mark.line + 1}")
+        return super().construct_mapping(node, deep)
+
+
 def read_study(path: Path) -> Study:
     try:
-        return Study.model_validate(yaml.safe_load(path.read_bytes()))
+        return Study.model_validate(yaml.load(path.read_bytes(), _UniqueKeys))
     except ValidationError as error:
         problem = error.errors()[0]
         raise InpaintlabError(f"{path}: {'.'.join(map(str, problem['loc']))}: {problem['msg']}") from error
@@ -109,7 +130,9 @@ def _distinct(jobs: list[Job]) -> list[Job]:
 
 
 def _test_id(job: Job) -> str:
-    return digest([job.settings[key] for key in (*TEST_KEYS, "test_images")])[:8]
+    protocol = {key: value for key, value in job.settings["protocol"].items() if value is not None}
+    dataset = {key: value for key, value in job.settings["dataset"].items() if value is not None or key == "val_list"}
+    return digest([dataset, protocol, job.settings["image_size"], job.settings["test_images"]])[:8]
 
 
 def _evaluation(source: str, name: str, test: Job) -> Job:
@@ -117,6 +140,7 @@ def _evaluation(source: str, name: str, test: Job) -> Job:
     launching = [item for item in test.overrides if key_of(item).startswith(("hydra", "cluster"))]
     (template,), _ = plan("evaluate", [source, "dataset=demo", *launching], False, test.config_dir)
     shared = {key: test.settings[key] for key in (*TEST_KEYS, "pretrained", "accelerator", "allow_class")}
+    shared["allow_large_holes"] = test.settings["allow_large_holes"]
     output = test.folder.with_name(f"{name}-{_test_id(test)}")
-    own = {"max_images": test.settings["test_images"], "output": str(output)}
+    own = {"max_images": test.settings["test_images"], "output": str(output), "restart": True}
     return replace(template, settings=template.settings | shared | own)

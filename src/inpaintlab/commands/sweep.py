@@ -19,6 +19,7 @@ from inpaintlab.commands.overrides import key_of, quote
 from inpaintlab.commands.placement import is_one_of_many
 from inpaintlab.commands.ranks import execute
 from inpaintlab.errors import STOP_SIGNALS, InpaintlabError, Interrupted
+from inpaintlab.storage.run_folder import RunFolder
 
 CPUS_PER_DEVICE = 8
 NO_TIME_LIMIT = 60 * 24 * 365  # minutes; submitit's local launcher would stop a job after an hour
@@ -74,7 +75,12 @@ def _run_cell(jobs: Sequence[Job], config: Any) -> None:
     job = jobs[config.cell]
     print(f"[{config.cell + 1}/{len(jobs)}] {job.folder}", flush=True)
     try:
-        execute(job, isolated=True)
+        if is_one_of_many():  # Each node of the job comes here, and none must wait for another.
+            execute(job, isolated=True)
+            return
+        with RunFolder(job.folder).in_turn():  # Another sweep may hold this cell, and then finishes it.
+            if not job.is_finished():
+                execute(job, isolated=True)
     except InpaintlabError as error:
         print(f"error: {job.folder.name}: {error}", file=sys.stderr, flush=True)
         raise CellFailed from None

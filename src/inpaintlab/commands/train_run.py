@@ -9,40 +9,53 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from inpaintlab.commands import assemble, devices
+from inpaintlab.commands import assemble, devices, inputs, readiness
+from inpaintlab.commands.behaviour import describe_code
 from inpaintlab.commands.builders import open_dataset
 from inpaintlab.commands.config import Settings
+from inpaintlab.commands.resuming import Resumed, require_same_run
 from inpaintlab.commands.scoring import print_results
+from inpaintlab.config.identity import Run
 from inpaintlab.config.schema import Train, validate
+from inpaintlab.data.recorded import RecordedSplit, TrainingImages
 from inpaintlab.data.splits import Split
 from inpaintlab.data.unreadable import UnreadableLog, default_limit
 from inpaintlab.errors import STOP_SIGNALS, InpaintlabError, Interrupted
 from inpaintlab.evaluation.cost import describe_generator
-from inpaintlab.evaluation.results import write_results
-from inpaintlab.inference.weights import read_weights, save_weights
-from inpaintlab.storage.atomic import write_json, write_text
-from inpaintlab.storage.records import FORMAT_VERSION, read_record
+from inpaintlab.evaluation.results import describe_results, write_results
+from inpaintlab.images.contents import file_digests
+from inpaintlab.images.index import SUFFIXES
+from inpaintlab.inference.weights import Weights, read_weights, save_weights
+from inpaintlab.storage.atomic import write_json
+from inpaintlab.storage.records import FORMAT_VERSION, DamagedRecord, read_record
 from inpaintlab.storage.run_folder import RunFolder
+from inpaintlab.storage.tables import read_table
 from inpaintlab.training.checkpoints import Checkpoints
+from inpaintlab.training.data_watch import DataWatch
 from inpaintlab.training.datamodule import RemainingBatches
 from inpaintlab.training.journal import Journal
 from inpaintlab.training.lifecycle import Cadence, Lifecycle, score_generator
-from inpaintlab.training.provenance import provenance
+from inpaintlab.training.provenance import plug_ins, provenance
 from inpaintlab.training.tracking import WandbTracker
 from inpaintlab.training.trainer import make_trainer
 
 
 def run(plain: Settings) -> None:
-    settings = validate(Train, plain)
     folder = RunFolder(Path(plain["run_dir"]))
     with ExitStack() as stack:
         if devices.rank() == 0:
             stack.enter_context(folder.locked())
-        folder.require_resumable(plain)
+        folder.require_own()
+        resumed = require_same_run(folder, plain) if folder.has_progress() else None
+        if resumed and resumed.is_unchanged and folder.has_finished(plain["steps"]):
+            if devices.rank() == 0:
+                resumed.run.write(folder)  # Its code was edited and does the same, which need not be tried again.
+                print(f"{folder.path} is finished. Raise steps to go on.", flush=True)
+            return
         if devices.rank() == 0:
             stack.enter_context(_recording_the_end(folder, plain))
         try:
-            _train(settings, folder, stack)
+            _train(validate(Train, resumed.run.settings if resumed else plain), folder, resumed, stack)
         except torch.OutOfMemoryError as error:
             raise InpaintlabError("The GPU is out of memory. Try activation_checkpointing=true.") from error
     if dist.is_initialized():
@@ -63,29 +76,36 @@ def _recording_the_end(folder: RunFolder, plain: Settings) -> Iterator[None]:
         raise
 
 
-def _train(settings: Train, folder: RunFolder, stack: ExitStack) -> None:
+def _train(settings: Train, folder: RunFolder, stored: Resumed | None, stack: ExitStack) -> None:
     device = devices.own_device(settings)
     devices.use_fast_kernels(settings.deterministic)
     workers = devices.loader_workers(settings, device)
-    split = open_dataset(settings.model_dump())
-    _require_same_data(settings, split, folder)
+    split = stored.split if stored else open_dataset(settings.model_dump())
+    readiness.refuse(readiness.monitor_problems(settings, len(split.val)), has_begun=bool(stored))
     limit = default_limit(len(split.train)) if settings.max_unreadable is None else settings.max_unreadable
     unreadable = UnreadableLog(folder.path / "unreadable.txt", limit)
     samples = assemble.training_set(settings, split, unreadable)
 
     generator = assemble.generator(settings)
-    if settings.init_from and not folder.has_progress():
-        read_weights(settings.init_from).load_into(generator)
+    start = read_weights(settings.init_from) if settings.init_from and not stored else None
+    if start:
+        start.load_into(generator)
     module = assemble.module(settings, generator, device)
     validation, test = assemble.evaluators(settings, split, workers)
     checkpoints = Checkpoints(folder, assemble.architecture(settings), settings.keep_checkpoints)
     resumed = checkpoints.restore(module)
     if module.step > settings.steps:
         raise InpaintlabError(f"{folder.path} is at step {module.step}, past steps={settings.steps}")
+    readiness.require_learning_from(module.step, settings)
+    readiness.require_readable(test.cases, settings)
+    readiness.refuse(readiness.polarity_problems(settings, test.cases), has_begun=bool(stored))
 
-    journal = None
+    journal, watch = None, []
     if devices.rank() == 0:
-        _begin(settings, split, folder, device)
+        _record_run(settings, split, folder, stored, start)
+        _record_start(settings, folder, module.step, device)
+        watch = [DataWatch([split.listed_train, split.val], settings.steps)]
+        print(split.summary())
         print(
             f"{'Resuming' if resumed else 'Starting'} {folder.path} at step {module.step}, on {device.type}", flush=True
         )
@@ -98,20 +118,23 @@ def _train(settings: Train, folder: RunFolder, stack: ExitStack) -> None:
     )
     lifecycle = Lifecycle(cadence, checkpoints, validation, settings.monitor, journal, resumed)
     with closing(RemainingBatches(samples, settings.batch_size, range(module.step, settings.steps), workers)) as data:
-        make_trainer(device, settings.devices, settings.nodes, [lifecycle]).fit(module, datamodule=data)
+        make_trainer(device, settings.devices, settings.nodes, [*watch, lifecycle]).fit(module, datamodule=data)
 
     for number in STOP_SIGNALS:  # All is saved, so the test can stop at once.
         signal.signal(number, _interrupt)
     scores = score_generator(test, module.to(device), progress=True)
     if journal and scores:
         if not folder.weights.exists():  # Deleted since the last checkpoint, with no step left to save it again.
-            save_weights(folder.weights, module.inference_generator, checkpoints.architecture)
-        evaluated = {"kind": "run", "step": module.step} | describe_generator(
-            module.inference_generator, settings.image_size
-        )
-        results = write_results(folder.path, test, scores, settings.protocol.name, settings.protocol.bands, evaluated)
+            save_weights(folder.weights, module.inference_generator, checkpoints.architecture, module.step)
+        evaluated = {"kind": "run", "weights": read_weights(folder.weights).digest(), "step": module.step}
+        evaluated |= describe_generator(module.inference_generator, settings.image_size)
+        trained_on = RecordedSplit(folder.path).training_images()
+        results = describe_results(test, scores, settings.protocol.name, settings.protocol.bands, evaluated, trained_on)
+        write_results(folder.path, results, scores)
         journal.close(results)
         folder.update_status(state="finished", step=module.step, unreadable_images=len(unreadable.entries()))
+        if settings.init_from:
+            _print_change(folder)
         print_results(results, folder.path)
         if unreadable.entries():
             print(f"{len(unreadable.entries())} unreadable training files were replaced: {unreadable.path}")
@@ -122,25 +145,47 @@ def _interrupt(number: int, _: object) -> None:
     raise Interrupted(number)
 
 
-def _require_same_data(settings: Train, split: Split, folder: RunFolder) -> None:
-    if not folder.has_progress() or settings.allow_changed_data:
-        return
-    recorded, found = read_record(folder.path / "split.json"), split.record()
-    for side in ("train", "val"):
-        if recorded[side] != found[side]:
-            raise InpaintlabError(
-                f"{folder.path} was trained on other data: its {side} side had {recorded[side]['images']:,} images, "
-                f"and dataset.root now gives {found[side]['images']:,} with other names or sizes. "
-                "Use another run_dir, or allow_changed_data=true to go on with these."
-            )
-
-
-def _begin(settings: Train, split: Split, folder: RunFolder, device: torch.device) -> None:
-    folder.write_settings(settings.model_dump())
-    folder.update_status(state="running", error=None)
+def _record_run(
+    settings: Train, split: Split, folder: RunFolder, stored: Resumed | None, start: Weights | None
+) -> None:
+    plain, recorded = settings.model_dump(), RecordedSplit(folder.path)
+    trained_on = TrainingImages(file_digests(split.train), complete=True)
+    if stored:
+        run = stored.run
+        earlier = inputs.training_images(folder, settings.dataset)
+    else:
+        run = Run(settings=plain, masks=inputs.mask_digests(plain), code=describe_code(plain, {}))
+        earlier = trained_on
+    if start:
+        run.start = inputs.model_of(start)
+        earlier = inputs.training_images(RunFolder.around(start.path), settings.dataset)
+        step = "" if start.step is None else f" at step {start.step}"
+        print(f"Loaded {len(start.tensors):,} tensors from {start.path}{step}")
     folder.results.unlink(missing_ok=True)  # An extended run's old results are not those of its weights.
-    write_json(folder.path / "split.json", {"format_version": FORMAT_VERSION, **split.record()})
-    write_text(folder.path / "validation_images.txt", "\n".join(split.val.names()) + "\n")
+    run.write(folder)
+    folder.write_settings(plain)
+    if not (stored and stored.has_recorded_split):
+        recorded.write(split, trained_on | earlier, SUFFIXES)
+    elif recorded.record["format_version"] < FORMAT_VERSION or recorded.record["val"]["folder"] != str(
+        split.val.folder
+    ):
+        recorded.write(split, trained_on | earlier, recorded.record["suffixes"])
+
+
+def _record_start(settings: Train, folder: RunFolder, step: int, device: torch.device) -> None:
+    folder.update_status(state="running", error=None, **({} if settings.restart else {"restarted": None}))
     path = folder.path / "provenance.json"
-    starts: list[Any] = read_record(path)["starts"] if path.exists() else []
-    write_json(path, {"format_version": FORMAT_VERSION, "starts": [*starts, provenance(device)]})
+    starts: list[Any] = []
+    with suppress(DamagedRecord):
+        starts = read_record(path)["starts"]
+    start = provenance(device) | {"step": step, "plug_ins": plug_ins(settings.model_dump())}
+    write_json(path, {"format_version": FORMAT_VERSION, "starts": [*starts, start]})
+
+
+def _print_change(folder: RunFolder) -> None:
+    """Fine-tuning can make a model worse."""
+    rows = [row for row in read_table(folder.path / "metrics.csv") if row.get("val/psnr")]
+    if rows and rows[0]["step"] == "0":
+        columns = [column for column in rows[0] if column.startswith("val/") and rows[0][column] and rows[-1][column]]
+        changes = [f"{column[4:]} {float(rows[-1][column]) - float(rows[0][column]):+.4g}" for column in columns]
+        print("  ".join(["Change in validation from step 0:", *changes]))

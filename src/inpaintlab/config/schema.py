@@ -1,8 +1,13 @@
-"""The keys that each command takes, with their types and ranges. conf/ has the defaults and meanings."""
+"""The keys that each command takes, with their types and ranges. conf/ has the defaults and meanings.
+
+A key decides a run's result unless it is marked `Operational`. Give a new deciding key a default here, equal to what
+the code did before it: at that value it renames no cell and blocks no resume. In a part, that default is null.
+"""
 
 from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import (
+    AfterValidator,
     BaseModel,
     ConfigDict,
     Field,
@@ -22,6 +27,16 @@ Metric = Literal[names.ALL]  # type: ignore[valid-type]
 ImageSize = Annotated[int, Field(ge=16, le=4096)]
 Ratio = Annotated[float, Field(ge=0, le=1)]
 
+Value = TypeVar("Value")
+OPERATIONAL = object()
+Operational = Annotated[Value, OPERATIONAL]  # Says where, how fast or for how long a job goes.
+
+
+def _rising(band: list[float]) -> list[float]:
+    if band[0] >= band[1]:
+        raise ValueError("a band is [low,high], with low below high")
+    return band
+
 
 class Strict(BaseModel):
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
@@ -30,21 +45,25 @@ class Strict(BaseModel):
 class Protocol(Strict):
     name: str
     masks: dict[str, Part]
-    bands: list[Annotated[list[Ratio], Field(min_length=2, max_length=2)]]
+    bands: list[Annotated[list[Ratio], Field(min_length=2, max_length=2), AfterValidator(_rising)]]
     metrics: Annotated[list[Metric], Field(min_length=1)]
     composited: bool
     seed: NonNegativeInt
+    # Derived: the paired masks of a training run, which stand in for masks that the user has not chosen.
+    own_masks: Part | Literal["of the run"] | None = None
 
 
 class Common(Strict):
-    accelerator: Literal["auto", "cpu", "cuda"]
-    devices: PositiveInt
-    nodes: PositiveInt
-    workers: NonNegativeInt | None
-    runs: str
-    allow_class: str | None
-    pretrained: dict[Literal["vgg16", "vgg19", "alexnet", "inception", "dinov2"], str | None]
-    cluster: str
+    accelerator: Operational[Literal["auto", "cpu", "cuda"]]
+    devices: Operational[PositiveInt]
+    nodes: Operational[PositiveInt]
+    workers: Operational[NonNegativeInt | None]
+    runs: Operational[str]
+    allow_class: Operational[str | None]
+    pretrained: Operational[dict[Literal["vgg16", "vgg19", "alexnet", "inception", "dinov2"], str | None]]
+    cluster: Operational[str]
+    restart: Operational[bool]
+    allow_large_holes: Operational[bool]
     protocol: Protocol
     batch_size: PositiveInt
 
@@ -62,7 +81,7 @@ class Adversarial(Strict):
 
 
 class Train(Common):
-    labels: dict[str, str | None]
+    labels: Operational[dict[str, str | None]]
     model: Part
     size: dict[str, Any]
     dataset: Part
@@ -73,34 +92,35 @@ class Train(Common):
     discriminator_optimizer: Part | None = None
     adversarial: Adversarial | None = None
     schedule: Part | None = None
-    logger: dict[str, Any]
-    run_dir: str | None
-    study: str | None
+    logger: Operational[dict[str, Any]]
+    run_dir: Operational[str | None]
+    study: Operational[str | None]
     init_from: str | None
     seed: Annotated[int, Field(ge=0, lt=2**63)]
     image_size: ImageSize
     zoom: Annotated[float, Field(ge=1, le=16)]
     flip: bool
-    max_unreadable: NonNegativeInt | None
-    allow_changed_data: bool
-    steps: PositiveInt
+    max_unreadable: Operational[NonNegativeInt | None]
+    allow_changed_data: Operational[bool]
+    allow_changed_code: Operational[bool]
+    steps: Operational[PositiveInt]
     vgg: Literal["vgg16", "vgg19"]
     composited: bool
     ema_half_life: NonNegativeFloat
     clip_norm: PositiveFloat | None
     precision: Literal["auto", "fp32", "bf16", "fp16"]
-    compile: Literal["auto", True, False]
-    micro_batch_size: PositiveInt | None
-    activation_checkpointing: bool
-    deterministic: bool
-    log_every: PositiveInt | None
-    val_every: PositiveInt
+    compile: Operational[Literal["auto", True, False]]
+    micro_batch_size: Operational[PositiveInt | None]
+    activation_checkpointing: Operational[bool]
+    deterministic: Operational[bool]
+    log_every: Operational[PositiveInt | None]
+    val_every: Operational[PositiveInt]
     val_images: PositiveInt | None
     test_images: PositiveInt | None
     monitor: Metric
-    checkpoint_every: PositiveInt
-    checkpoint_minutes: PositiveFloat
-    keep_checkpoints: NonNegativeInt
+    checkpoint_every: Operational[PositiveInt]
+    checkpoint_minutes: Operational[PositiveFloat]
+    keep_checkpoints: Operational[NonNegativeInt]
 
     @property
     def is_adversarial(self) -> bool:
@@ -121,7 +141,7 @@ class Train(Common):
 
 
 class Check(Train):
-    check_images: PositiveInt | None
+    check_images: Operational[PositiveInt | None]
 
 
 class Benchmark(Train):
@@ -129,7 +149,7 @@ class Benchmark(Train):
     against_masks: list[str]
     parts: list[Literal["inference", "backward", "step", "loader"]]
     repeats: PositiveInt
-    output: str | None
+    output: Operational[str | None]
 
 
 class Evaluate(Common):
@@ -144,7 +164,7 @@ class Evaluate(Common):
     image_size: ImageSize | None
     max_images: PositiveInt | None
     write_inputs: bool
-    output: str | None
+    output: Operational[str | None]
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

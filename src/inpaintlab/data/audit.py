@@ -73,14 +73,14 @@ class HoleSummary(NamedTuple):
         return HoleSummary(hole_ratio(hole), hole_ratio(np.concatenate([hole[0], hole[-1], hole[:, 0], hole[:, -1]])))
 
 
-def polarity_problems(holes: list[HoleSummary]) -> list[str]:
+def polarity_problems(holes: list[HoleSummary], key: str) -> list[str]:
     """Real holes seldom cover both most of the picture and most of its border."""
     ratio, border_ratio = np.mean(holes, axis=0)
     if ratio < 0.55 or border_ratio < 0.6:
         return []
     return [
         f"The masks are likely inverted: the holes cover {ratio:.0%} of the picture and {border_ratio:.0%} of "
-        "its border. mask.hole says whether white or black is the hole."
+        f"its border. {key} says whether white or black is the hole; allow_large_holes=true takes them as they are."
     ]
 
 

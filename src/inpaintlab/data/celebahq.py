@@ -31,7 +31,7 @@ def celebahq(root: str, split: str = "mswtn", val_list: str | None = None) -> Sp
     splits.require_folder_of_images(base)
     if split not in VALIDATION_IMAGES:
         raise InpaintlabError(f"dataset.split is mswtn or ndmal, not {split!r}")
-    if ready := splits.by_folders(splits.first_folder(base, ["celeba_hq"]) or base):
+    if ready := splits.by_folders(splits.first_folder(base, ["celeba_hq"]) or base, keeps_duplicates=True):
         if val_list:
             raise InpaintlabError(f"{base} is already split into folders, so dataset.val_list does not apply")
         return ready

@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+import numpy as np
+
 from inpaintlab.data import splits
 from inpaintlab.data.splits import Split
 from inpaintlab.errors import InpaintlabError
@@ -12,9 +14,19 @@ def folder(root: str, val_fraction: float = 0.1, val_list: str | None = None) ->
     base = Path(root)
     splits.require_folder_of_images(base)
     if val_list:
-        images = splits.photos_in(base)
-        return splits.by_choice(images, splits.in_list(images, Path(val_list)), f"the list {Path(val_list).name}")
+        return _by_list(base, Path(val_list))
     return splits.by_folders(base) or splits.by_hash(splits.photos_in(base), val_fraction)
+
+
+def _by_list(root: Path, path: Path) -> Split:
+    """Where the root is split into folders, what the list leaves of the held-out ones is not trained on."""
+    images, rule = splits.photos_in(root), f"the list {path.name}"
+    is_val = splits.in_list(images, path)
+    train, val = splits.side_folders(root)
+    if train and val:
+        used = is_val | np.array([name.startswith(f"{train.name}/") for name in images.names()])
+        images, is_val, rule = images.select(used), is_val[used], f"{rule} and the folder {train.name}"
+    return splits.by_choice(images, is_val, rule)
 
 
 def places_folders(root: Path, resolution: str) -> tuple[Path | None, Path | None]:
@@ -33,7 +45,11 @@ def places_folders(root: Path, resolution: str) -> tuple[Path | None, Path | Non
 def places365(root: str, resolution: str | int = 256, val_list: str | None = None) -> Split:
     base = Path(root)
     splits.require_folder_of_images(base)
-    if (base / splits.PREPARED).exists() and not val_list and (prepared := splits.by_folders(base)):
+    if (
+        (base / splits.PREPARED).exists()
+        and not val_list
+        and (prepared := splits.by_folders(base, keeps_duplicates=True))
+    ):
         return prepared
     train, val = places_folders(base, str(resolution))
 
@@ -48,4 +64,4 @@ def places365(root: str, resolution: str | int = 256, val_list: str | None = Non
     if val_list:
         images = images.select(splits.in_list(images, Path(val_list)))
         rule += f", limited to the list {Path(val_list).name}"
-    return Split(rule, len(images) == 36_500, lambda: photos_in(train), lambda: images)
+    return Split(rule, len(images) == 36_500, lambda: photos_in(train), lambda: images, keeps_duplicates=True)

@@ -10,7 +10,7 @@ from PIL import Image
 from inpaintlab.data.splits import Split, photos_in
 from inpaintlab.images.decoding import read_photo, resize_shorter_side
 from inpaintlab.images.pictures import save_png
-from inpaintlab.storage.records import FORMAT_VERSION, cache_folder
+from inpaintlab.storage.records import cache_folder
 
 SCIKIT_IMAGE, SCIKIT_LEARN = "skimage/data", "sklearn/datasets/images"
 # Whole photos are held out, so no validation tile overlaps a training tile. Credits: docs/data.md.
@@ -30,7 +30,7 @@ SHORTER_SIDE, TILE, STRIDE = 384, 256, 64
 
 
 def demo() -> Split:
-    root = cache_folder(f"demo-v{FORMAT_VERSION}")
+    root = cache_folder("demo-v1")
     with FileLock(root / ".lock"):
         if not (root / ".complete").exists():
             for side, photos in PHOTOS.items():

@@ -2,20 +2,24 @@
 
 import io
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import pyarrow.parquet
 from joblib import Parallel, delayed
+from PIL import Image
 from tqdm import tqdm
 
-from inpaintlab.data import celebahq, datasets, splits
+from inpaintlab.data import celebahq, datasets, prepare_log, splits
+from inpaintlab.data.prepare_log import Entry
 from inpaintlab.errors import InpaintlabError
+from inpaintlab.images.contents import file_digests
 from inpaintlab.images.decoding import UnreadableImage, read_photo, resize_shorter_side
-from inpaintlab.images.index import key_of
+from inpaintlab.images.index import SUFFIXES, key_of
 from inpaintlab.storage.atomic import remove_partials, replacing, write_json
-from inpaintlab.storage.records import FORMAT_VERSION, read_record
+from inpaintlab.storage.records import FORMAT_VERSION, abridge, digest, read_record
 
 # Validation images are stored without loss, so they score exactly as the source does.
 ENCODINGS: dict[str, tuple[str, str, dict[str, Any]]] = {
@@ -29,17 +33,29 @@ class Item(NamedTuple):
     label: str
     side: str
     key: str
+    contents: str
+
+    @property
+    def target(self) -> str:
+        return f"{self.side}/{self.key}{ENCODINGS[self.side][0]}"
 
 
 class Source(NamedTuple):
     rule: str
     is_papers: bool
+    keeps_duplicates: bool
     count: int  # type: ignore[assignment]
-    items: Iterator[Item]
+    items: Callable[[str], Iterator[Item]]  # Of one side.
 
 
-def prepare(root: Path, output: Path, size: int, split: str, val_list: str | None, workers: int) -> list[str]:
-    """Skips the images that are already there. Returns a message for each one that could not be read."""
+class Outcome(NamedTuple):
+    unreadable: list[str]  # A message for each.
+    duplicates: list[str]  # Training images with the pixels of a validation image.
+    keeps_duplicates: bool
+
+
+def prepare(root: Path, output: Path, size: int, split: str, val_list: str | None, workers: int) -> Outcome:
+    """Leaves what a first run would leave, and converts only the images that are not yet there as they should be."""
     if not root.is_dir():
         raise InpaintlabError(f"{root} is not a folder")
     if output.resolve().is_relative_to(root.resolve()) or root.resolve().is_relative_to(output.resolve()):
@@ -47,21 +63,52 @@ def prepare(root: Path, output: Path, size: int, split: str, val_list: str | Non
     shards = splits.parquet_shards(root)
     source = _from_parquet(shards) if shards else _from_folders(root, split, val_list)
     record = {"format_version": FORMAT_VERSION, "source": str(root.resolve()), "size": size, "rule": source.rule}
-    _claim(output, record | {"is_papers_split": source.is_papers, "complete": False})
+    record["is_papers_split"] = source.is_papers
+    _claim(output, record | {"complete": False})
 
-    jobs = (delayed(_convert)(item, output, size) for item in source.items)
-    # Pillow releases the GIL while it decodes, resizes and encodes.
-    results = Parallel(workers, prefer="threads", return_as="generator_unordered")(jobs)
-    problems = [problem for problem in tqdm(results, total=source.count, unit="image", disable=None) if problem]
-    write_json(output / splits.PREPARED, record | {"is_papers_split": source.is_papers, "complete": True})
-    return problems
+    earlier, outcome = prepare_log.read_log(output), Outcome([], [], source.keeps_duplicates)
+    entries, kept, keys = [], set(), set()
+    validation: set[str] = set()
+    with prepare_log.appending(output) as log, tqdm(total=source.count, unit="image", disable=None) as bar:
+        for side in ("val", "train"):
+            jobs = (delayed(_convert)(item, output, size, earlier.get(item.target)) for item in source.items(side))
+            # Pillow releases the GIL while it decodes, resizes and encodes.
+            for key, entry in Parallel(workers, prefer="threads", return_as="generator_unordered")(jobs):
+                bar.update()
+                keys.add(key)
+                if isinstance(entry, str):
+                    outcome.unreadable.append(entry)
+                    continue
+                if entry != earlier.get(entry.target):
+                    log.write(prepare_log.line_of(entry))
+                entries.append(entry)
+                is_duplicate = side == "train" and entry.pixels[0] in validation
+                if side == "val":
+                    validation.update(entry.pixels)
+                if is_duplicate:
+                    outcome.duplicates.append(key)
+                if source.keeps_duplicates or not is_duplicate:
+                    kept.add(entry.target)
+    _remove_others(output, kept, set(earlier), keys)
+    prepare_log.write_log(output, entries)
+    outcome.duplicates.sort()
+    shared = outcome.duplicates if source.keeps_duplicates else []
+    write_json(output / splits.PREPARED, record | {"complete": True, "duplicates": shared})
+    return outcome
+
+
+def shared_in_source(split: splits.Split) -> list[str]:
+    """For `check`: an official split keeps its duplicates, and the two sides' encodings now hide them."""
+    marker = split.val.folder.parent / splits.PREPARED
+    shared = read_record(marker).get("duplicates") if marker.exists() else None
+    return [f"{len(shared):,} training images are identical to validation images: {abridge(shared)}"] if shared else []
 
 
 def _claim(output: Path, record: dict[str, object]) -> None:
     marker = output / splits.PREPARED
     if marker.exists():
         earlier = read_record(marker)
-        for key in ("source", "size", "rule"):
+        for key in ("source", "size"):
             if earlier[key] != record[key]:
                 raise InpaintlabError(f"{output} was prepared with {key} {earlier[key]}, not {record[key]}")
         remove_partials(output)
@@ -70,21 +117,48 @@ def _claim(output: Path, record: dict[str, object]) -> None:
     write_json(marker, record)
 
 
-def _convert(item: Item, output: Path, size: int) -> str | None:
-    suffix, encoding, options = ENCODINGS[item.side]
-    target = output / item.side / (item.key + suffix)
-    if target.exists() and target.stat().st_size:
-        return None
-    source = io.BytesIO(item.source) if isinstance(item.source, bytes) else item.source
+def _remove_others(output: Path, kept: set[str], logged: set[str], keys: set[str]) -> None:
+    """What an earlier run made of images that have since gone, or gone to the other side."""
+    foreign = []
+    for side, (suffix, _, _) in ENCODINGS.items():
+        for folder, _, names in os.walk(output / side, topdown=False):
+            prefix = Path(folder).relative_to(output).as_posix()
+            for name in (f"{prefix}/{name}" for name in names if not name.startswith(".")):
+                if name in kept or not name.lower().endswith(SUFFIXES):
+                    continue
+                if name in logged or (name.endswith(suffix) and name[len(side) + 1 : -len(suffix)] in keys):
+                    (output / name).unlink()
+                else:
+                    foreign.append(name)
+            with suppress(OSError):
+                Path(folder).rmdir()  # If it is empty.
+    if foreign:
+        raise InpaintlabError(
+            f"{output} holds {len(foreign):,} images that the source does not: {abridge(sorted(foreign))}. "
+            "Move or delete them, and run this again."
+        )
+
+
+def _convert(item: Item, output: Path, size: int, earlier: Entry | None) -> tuple[str, Entry | str]:
+    """The item's key, and its entry or why it is unreadable."""
+    _, encoding, options = ENCODINGS[item.side]
+    target = output / item.target
+    if earlier and earlier.source == item.contents and target.exists() and target.stat().st_size:
+        return item.key, earlier
+
+    def resized(at_least: int | None) -> Image.Image:
+        source = io.BytesIO(item.source) if isinstance(item.source, bytes) else item.source
+        return resize_shorter_side(read_photo(source, at_least=at_least, name=item.label), size)
+
     try:
-        photo = read_photo(source, at_least=size if item.side == "train" else None, name=item.label)
-        resized = resize_shorter_side(photo, size)
+        # Training images are decoded at a reduced size, so validation images are known by that too.
+        versions = [resized(size)] if item.side == "train" else [resized(None), resized(size)]
     except UnreadableImage as error:
-        return str(error)
-    resized.info.clear()
+        return item.key, str(error)
+    versions[0].info.clear()
     with replacing(target, durable=False) as partial:
-        resized.save(partial, encoding, **options)
-    return None
+        versions[0].save(partial, encoding, **options)
+    return item.key, Entry(item.target, item.contents, [digest(version.tobytes()) for version in versions])
 
 
 def _from_folders(root: Path, split_name: str, val_list: str | None) -> Source:
@@ -96,13 +170,13 @@ def _from_folders(root: Path, split_name: str, val_list: str | None) -> Source:
     else:
         split = datasets.folder(str(root), val_list=val_list)
 
-    def items() -> Iterator[Item]:
-        for side, images in (("val", split.val), ("train", split.train)):
-            for index, shares_key in enumerate(images.shares_key()):
-                name, path = images.name(index), images.path(index)
-                yield Item(path, str(path), side, name if shares_key else key_of(name))
+    def items(side: str) -> Iterator[Item]:
+        images = split.val if side == "val" else split.listed_train
+        for index, (shares_key, contents) in enumerate(zip(images.shares_key(), file_digests(images, thorough=True))):
+            name, path = images.name(index), images.path(index)
+            yield Item(path, str(path), side, name if shares_key else key_of(name), f"{contents:016x}")
 
-    return Source(split.rule, split.is_papers, len(split.train) + len(split.val), items())
+    return Source(split.rule, split.is_papers, split.keeps_duplicates, len(split.listed_train) + len(split.val), items)
 
 
 def _from_parquet(shards: list[Path]) -> Source:
@@ -120,12 +194,12 @@ def _from_parquet(shards: list[Path]) -> Source:
     if not files:
         raise InpaintlabError(f"Expected shards named train-* and validation-*, and found {shards[0].name}")
 
-    def items() -> Iterator[Item]:
-        for shard in files:
+    def items(side: str) -> Iterator[Item]:
+        for shard in (shard for shard in files if side_of(shard) == side):
             batches = pyarrow.parquet.ParquetFile(shard).iter_batches(batch_size=64, columns=["image"])
             images = (image for batch in batches for image in batch["image"].to_pylist())
             for row, image in enumerate(images):
                 content = (image or {}).get("bytes") or b""
-                yield Item(content, f"row {row} of {shard}", str(side_of(shard)), f"{shard.stem}{os.sep}{row:07}")
+                yield Item(content, f"row {row} of {shard}", side, f"{shard.stem}/{row:07}", digest(content))
 
-    return Source("the shards' own splits", False, sum(file.num_rows for file in files.values()), items())
+    return Source("the shards' own splits", False, True, sum(file.num_rows for file in files.values()), items)

@@ -1,22 +1,26 @@
 """Ways to divide a folder's images into training and validation."""
 
+import os
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from inpaintlab.errors import InpaintlabError
+from inpaintlab.images import contents
 from inpaintlab.images.index import SUFFIXES, key_of
 from inpaintlab.images.listing import Listing, list_images
-from inpaintlab.storage.records import abridge, digest, read_lines, read_record
+from inpaintlab.storage.records import abridge, read_lines, read_record
 
 PREPARED = "prepared.json"
-VALIDATION_FOLDERS = ("val", "valid", "validation", "test")
-FINGERPRINTED_FILES = 16
+TRAINING_FOLDERS = ("train", "training")
+VALIDATION_FOLDERS = ("val", "valid", "validation", "test", "testing")
+SHOWN = 3
+FOLDER_ENDING = r"[_ -]?(set|data|images|imgs|\d+)"  # As in train2017 and test_set.
 
 
 @dataclass
@@ -27,29 +31,50 @@ class Split:
     is_papers: bool
     list_train: Callable[[], Listing]
     list_val: Callable[[], Listing]
+    keeps_duplicates: bool = False  # An official split stays as it was published.
 
     @cached_property
     def train(self) -> Listing:
-        return self.list_train()
+        if self.keeps_duplicates:
+            return self.listed_train
+        if self._is_duplicate.all():
+            raise InpaintlabError(f"Every training image in {self.listed_train.folder} is also a validation image")
+        return self.listed_train.select(~self._is_duplicate)
 
     @cached_property
     def val(self) -> Listing:
         return self.list_val()
 
-    def record(self) -> dict[str, Any]:
-        sides = {"train": self.train, "val": self.val}
-        return {
-            "rule": self.rule,
-            "is_papers_split": self.is_papers,
-            **{name: {"images": len(side), "fingerprint": fingerprint(side)} for name, side in sides.items()},
-        }
+    @cached_property
+    def listed_train(self) -> Listing:
+        """With any duplicates of validation images."""
+        return self.list_train()
 
+    @property
+    def duplicates(self) -> Listing:
+        """The files on the training side that are identical to a validation file."""
+        return self.listed_train.select(self._is_duplicate)
 
-def fingerprint(images: Listing) -> str:
-    """Of all names and of a few files' sizes, so that it survives a move but tells two datasets apart."""
-    spread = np.linspace(0, len(images) - 1, FINGERPRINTED_FILES).astype(int)
-    sizes = [path.stat().st_size if path.exists() else None for path in map(images.path, spread)]
-    return digest([digest(images.hashes().tobytes()), sizes])
+    @cached_property
+    def _digests(self) -> tuple[contents.Digests, contents.Digests]:
+        return contents.file_digests(self.listed_train), contents.file_digests(self.val)
+
+    @cached_property
+    def _is_duplicate(self) -> NDArray[np.bool_]:
+        return contents.among(*self._digests)
+
+    def summary(self) -> str:
+        text = f"{len(self.train):,} training and {len(self.val):,} validation images, split by {self.rule}"
+        text += " (the paper's split)" if self.is_papers else " (not the paper's split)"
+        if count := len(self.duplicates):
+            fate = "stay in this split" if self.keeps_duplicates else "are left out"
+            text += f"\n{count:,} training files are duplicates of validation files and {fate}: "
+            text += ", ".join(map(self._with_twin, range(min(count, SHOWN)))) + (", ..." if count > SHOWN else "")
+        return text
+
+    def _with_twin(self, number: int) -> str:
+        (train, val), row = self._digests, np.flatnonzero(self._is_duplicate)[number]
+        return f"{self.listed_train.name(row)} = {self.val.name(int((val == train[row]).argmax()))}"
 
 
 def photos_in(folder: Path) -> Listing:
@@ -60,25 +85,48 @@ def first_folder(root: Path, names: tuple[str, ...] | list[str]) -> Path | None:
     return next((root / name for name in names if (root / name).is_dir()), None)
 
 
-def by_folders(root: Path, is_papers: bool = False) -> Split | None:
-    """The split of a root that has a `train` and a validation folder."""
-    train, val = first_folder(root, ["train"]), first_folder(root, VALIDATION_FOLDERS)
+def _side_folder(root: Path, names: tuple[str, ...]) -> Path | None:
+    """In any letter case. Earlier names win, and plain names win over those with an ending."""
+    if exact := first_folder(root, names):
+        return exact
+    with os.scandir(root) as entries:
+        folders = sorted(entry.name for entry in entries if entry.is_dir())
+    for pattern in (*names, *(name + FOLDER_ENDING for name in names)):
+        found = [name for name in folders if re.fullmatch(pattern, name, re.IGNORECASE)]
+        if len(found) > 1:
+            raise InpaintlabError(f"{root} holds {abridge(found)}. Put them into one folder named {names[0]}.")
+        if found:
+            return root / found[0]
+    return None
+
+
+def side_folders(root: Path) -> tuple[Path | None, Path | None]:
+    """The training and the validation folder of a root that its owner has split."""
+    train = _side_folder(root, TRAINING_FOLDERS)
+    return train, train and _side_folder(root, VALIDATION_FOLDERS)
+
+
+def by_folders(root: Path, is_papers: bool = False, keeps_duplicates: bool = False) -> Split | None:
+    """The split of a root that has a training and a validation folder."""
+    train, val = side_folders(root)
     if train is None or val is None:
         return None
-    rule = f"the folders train and {val.name}"
+    rule = f"the folders {train.name} and {val.name}"
     if (root / PREPARED).exists():
         prepared = read_record(root / PREPARED)
         if not prepared["complete"]:
             raise InpaintlabError(f"`inpaintlab prepare` has not finished {root}. Run it again to continue.")
         rule, is_papers = prepared["rule"], prepared["is_papers_split"]
-    return Split(rule, is_papers, lambda: photos_in(train), lambda: photos_in(val))
+    return Split(rule, is_papers, lambda: photos_in(train), lambda: photos_in(val), keeps_duplicates)
 
 
 def by_choice(images: Listing, is_val: NDArray[np.bool_], rule: str, is_papers: bool = False) -> Split:
     if is_val.all() or not is_val.any():
         side = "training" if is_val.all() else "validation"
         raise InpaintlabError(f"Splitting {len(images)} images of {images.folder} by {rule} leaves none for {side}")
-    return Split(rule, is_papers, lambda: images.select(~is_val), lambda: images.select(is_val))
+    return Split(
+        rule, is_papers, lambda: images.select(~is_val), lambda: images.select(is_val), keeps_duplicates=is_papers
+    )
 
 
 def by_hash(images: Listing, fraction: float) -> Split:

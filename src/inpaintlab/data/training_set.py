@@ -16,6 +16,7 @@ from inpaintlab.images.decoding import Pixels, UnreadableImage, read_photo, resi
 from inpaintlab.images.holes import Hole, read_hole, resize_hole
 from inpaintlab.images.listing import Listing
 from inpaintlab.masks import MaskFolder, Sampler
+from inpaintlab.masks.combining import choose_regime, regimes_of
 
 os.environ.setdefault("NO_ALBUMENTATIONS_UPDATE", "1")  # Otherwise the import calls home.
 import albumentations
@@ -39,9 +40,10 @@ class TrainingSet:
     ) -> None:
         self.images, self.masks, self.size, self.seed, self.zoom = images, masks, size, seed, zoom
         self.unreadable = unreadable
-        self.paired = masks.partners(images.folder.name) if isinstance(masks, MaskFolder) and masks.paired else None
-        if self.paired:
-            self.paired.require_all(images)
+        folders = [regime for regime in regimes_of(masks) if isinstance(regime, MaskFolder) and regime.paired]
+        self.paired = {folder: folder.partners(images.folder.name) for folder in folders}
+        for partners in self.paired.values():
+            partners.require_all(images)
         self.augment = albumentations.Compose(
             [albumentations.RandomCrop(size, size), albumentations.HorizontalFlip(p=0.5 if flip else 0.0)]
         )
@@ -57,10 +59,14 @@ class TrainingSet:
 
     def sample(self, index: int, position: int) -> tuple[Pixels, Hole, int]:
         rng = np.random.default_rng([self.seed, CROPS, position])
+        own = None
+        if self.paired:
+            regime = choose_regime(self.masks, np.random.default_rng([self.seed, MASKS, position]))
+            own = regime if isinstance(regime, MaskFolder) and regime.paired else None
 
         def attempt(number: int) -> tuple[Pixels, Hole | None, int]:
             chosen = int(rng.integers(len(self.images))) if number else index
-            return *self._crop(chosen, rng), chosen
+            return *self._crop(chosen, own, rng), chosen
 
         image, hole, chosen = self._first_readable(attempt)
         return image, self.drawn_hole(position) if hole is None else hole, chosen
@@ -79,17 +85,17 @@ class TrainingSet:
                     self.unreadable.add(reason)
         raise InpaintlabError(f"{MAX_REPLACEMENTS} training files in a row were unreadable. The last: {reason}")
 
-    def _crop(self, index: int, rng: np.random.Generator) -> tuple[Pixels, Hole | None]:
+    def _crop(self, index: int, own: MaskFolder | None, rng: np.random.Generator) -> tuple[Pixels, Hole | None]:
+        """With the hole, if it is the image's `own`."""
         side = round(self.size * self.zoom ** rng.random())
         path = self.images.path(index)
-        photo = read_photo(path, at_least=None if self.paired else side)
+        photo = read_photo(path, at_least=None if own else side)
         pixels = np.asarray(resize_shorter_side(photo, side))
         self.augment.set_random_seed(int(rng.integers(2**63)))
-        if not self.paired:
+        if not own:
             return self.augment(image=pixels)["image"], None
-        assert isinstance(self.masks, MaskFolder)
-        mask_path = self.paired.find(self.images.name(index), path)
-        hole = read_hole(mask_path, self.masks.hole)
+        mask_path = self.paired[own].find(self.images.name(index), path)
+        hole = read_hole(mask_path, own.hole)
         if hole.shape != photo.size[::-1]:
             raise InpaintlabError(
                 f"{mask_path} is {size_text(hole.shape)}, but {path} is {size_text(photo.size[::-1])}"

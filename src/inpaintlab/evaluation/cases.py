@@ -1,21 +1,26 @@
 """The test cases of a protocol: each image under each mask set."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
+from typing import Any
 
+import cv2
 import numpy as np
+from PIL import Image
 
 from inpaintlab.errors import InpaintlabError
-from inpaintlab.images.decoding import Pixels, centre_crop, read_photo, resize_shorter_side, size_text
+from inpaintlab.images.decoding import Pixels, centre_crop, opened, read_photo, resize_shorter_side, size_text
 from inpaintlab.images.holes import Hole, read_hole, resize_hole
 from inpaintlab.images.index import hash_of, key_of
 from inpaintlab.images.listing import Listing
 from inpaintlab.images.pairing import Partners
 from inpaintlab.masks import Sampler
+from inpaintlab.masks.combining import choose_regime, regimes_of
 from inpaintlab.storage.records import abridge
 
-RESIZING = "shorter side by Pillow's bicubic filter, then the centre crop"
+RESIZING = "shorter side by Pillow's bicubic filter"
 
 
 @dataclass
@@ -31,8 +36,18 @@ class Case:
 
 @dataclass(frozen=True)
 class GivenMasks:
+    """Each image's own mask."""
+
     partners: Partners
     hole: str
+
+    def read(self, path: Path) -> Hole:
+        return read_hole(path, self.hole)
+
+    def __call__(self, height: int, width: int, rng: np.random.Generator) -> Hole:
+        """Any of them, to see what they look like."""
+        files = self.partners.files.masks()
+        return resize_hole(self.read(files.path(int(rng.integers(len(files))))), height, width)
 
 
 @dataclass(frozen=True)
@@ -40,15 +55,37 @@ class Cases:
     """`size` None keeps each image as it is. `fill` runs in the loader, for sources that need no device."""
 
     images: Listing
-    mask_sets: Mapping[str, Sampler | GivenMasks]
+    mask_sets: Mapping[str, Sampler]
     size: int | None
     seed: int
     fill: Callable[[Case], Pixels | None] | None = None
+    whole: bool = False  # Photos with their own masks are not cropped,
+    whole_size: int | None = None  # and are resized only to this shorter side.
 
     def __post_init__(self) -> None:
-        for masks in self.mask_sets.values():
-            if isinstance(masks, GivenMasks):
-                masks.partners.require_all(self.images)
+        for masks in self._given():
+            masks.partners.require_all(self.images)
+
+    def _given(self) -> list[GivenMasks]:
+        regimes = (regime for masks in self.mask_sets.values() for regime in regimes_of(masks))
+        return [regime for regime in regimes if isinstance(regime, GivenMasks)]
+
+    def keeping_every_hole(self, size: int | None = None) -> "Cases":
+        """Whole photos, where the centre crop would cut a mask that was made for one of them."""
+        for masks in self._given() if self.size else ():
+            for index in range(len(self.images)):
+                path = self.images.path(index)
+                width, height = _size_of(path)
+                if width == height:
+                    continue
+                if _size_of(masks.partners.find(self.images.name(index), path)) != (self.size, self.size):
+                    return replace(self, whole=True, whole_size=size)
+        return self
+
+    def framing(self) -> dict[str, Any]:
+        size = self.whole_size if self.whole else self.size
+        resizing = RESIZING if self.whole else f"{RESIZING}, then the centre crop"
+        return {"image_size": size, "resizing": resizing if size else "none"}
 
     def require_distinct_names(self) -> None:
         """Files that are matched or written by name cannot tell a.jpg from a.png."""
@@ -61,25 +98,42 @@ class Cases:
     def _cases_of(self, index: int) -> list[Case]:
         name, path = self.images.name(index), self.images.path(index)
         photo = read_photo(path)
-        resized = np.asarray(resize_shorter_side(photo, self.size) if self.size else photo)
-        image = self._crop(resized)
+        cropped = cache(lambda: self._crop(_resized(photo, self.size)))
         cases = []
-        for mask_set, masks in self.mask_sets.items():
+        for mask_set, sampler in self.mask_sets.items():
+            rng = np.random.default_rng([self.seed, hash_of(key_of(name))])
+            masks = choose_regime(sampler, rng)
             if isinstance(masks, GivenMasks):
                 mask_path = masks.partners.find(name, path)
-                hole = read_hole(mask_path, masks.hole)
+                hole = masks.read(mask_path)
                 if hole.shape == photo.size[::-1]:
-                    hole = self._crop(resize_hole(hole, *resized.shape[:2]))
-                elif hole.shape != image.shape[:2]:
+                    image, hole = self._framed(photo, hole)
+                elif hole.shape != (image := cropped()).shape[:2]:
                     sizes = size_text(hole.shape), size_text(photo.size[::-1])
                     raise InpaintlabError(f"{mask_path} is {sizes[0]}, but {path} is {sizes[1]}")
             else:
-                rng = np.random.default_rng([self.seed, hash_of(key_of(name))])
+                image = cropped()
                 hole = masks(image.shape[0], image.shape[1], rng)
             case = Case(index, name, path, mask_set, image, np.ascontiguousarray(hole))
             case.filled = self.fill(case) if self.fill else None
             cases.append(case)
         return cases
 
+    def _framed(self, photo: Image.Image, hole: Hole) -> tuple[Pixels, Hole]:
+        image = _resized(photo, self.whole_size if self.whole else self.size)
+        resized = resize_hole(hole, *image.shape[:2])
+        if hole.any() and not resized.any():  # A speck or a scratch that fell between the pixels
+            resized = cv2.resize(hole.astype(np.float32), image.shape[1::-1], interpolation=cv2.INTER_AREA) > 0
+        return (image, resized) if self.whole else (self._crop(image), self._crop(resized))
+
     def _crop(self, array: np.ndarray) -> np.ndarray:
         return np.ascontiguousarray(centre_crop(array, self.size)) if self.size else array
+
+
+def _resized(photo: Image.Image, side: int | None) -> Pixels:
+    return np.asarray(resize_shorter_side(photo, side) if side else photo)
+
+
+def _size_of(path: Path) -> tuple[int, int]:
+    with opened(path) as image:
+        return image.size

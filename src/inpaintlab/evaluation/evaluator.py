@@ -20,7 +20,7 @@ from inpaintlab.evaluation.feature_cache import FeatureCache
 from inpaintlab.evaluation.scorers import Scorers
 from inpaintlab.images.decoding import Pixels
 from inpaintlab.images.pictures import show_hole
-from inpaintlab.inference.filling import cpu_batch_size
+from inpaintlab.inference.filling import Filler, cpu_batch_size
 from inpaintlab.masks.combining import hole_ratio
 from inpaintlab.storage.records import digest
 
@@ -36,6 +36,7 @@ class Score:
     image_id: str
     mask_id: str
     known_changed: float  # The share of known pixels that the raw output changes greatly.
+    hole_changed: bool  # False if the output shows the original in the hole, as no model could.
     error: float
     values: dict[str, float]
     real: dict[str, NDArray] = field(default_factory=dict)
@@ -43,8 +44,13 @@ class Score:
     pictures: list[Pixels] | None = None  # Masked, each earlier stage, final, original.
 
 
+def with_holes(scores: Sequence[Score]) -> list[Score]:
+    """With nothing to fill, any model would get a perfect score."""
+    return [score for score in scores if score.hole_ratio]
+
+
 def worst(scores: Sequence[Score]) -> list[Score]:
-    return sorted(scores, key=lambda score: (-score.error, score.index))[:WORST_PICTURES]
+    return sorted(with_holes(scores), key=lambda score: (-score.error, score.index))[:WORST_PICTURES]
 
 
 @contextmanager
@@ -110,6 +116,8 @@ class Evaluator:
         mask = torch.from_numpy(np.stack([case.hole for case in cases])).to(device)[:, None].float()
         if generator is None:
             stages = [_to_tensor([case.filled for case in cases], device)]  # type: ignore[misc]
+        elif self.cases.size and target.shape[2:] != (self.cases.size, self.cases.size):
+            stages = [_to_tensor(self._predict(cases, generator, self.cases.size, device), device)]
         else:
             stages = list(generator(hide(target, mask), mask))
             if not stages[-1].isfinite().all():
@@ -117,6 +125,7 @@ class Evaluator:
             stages = [(stage.float().clamp(0, 1) * 255).round() / 255 for stage in stages]
         changed = ((stages[-1] - target).abs().amax(1, keepdim=True) > 0.15) * (1 - mask)
         known_changed = (changed.sum((1, 2, 3)) / (1 - mask).sum((1, 2, 3)).clamp_min(1)).tolist()
+        hole_changed = (((stages[-1] - target).abs() > 0.5 / 255) * mask).flatten(1).any(1).tolist()
         if self.composited:
             stages = [composite(stage, target, mask) for stage in stages]
         output = stages[-1]
@@ -133,6 +142,7 @@ class Evaluator:
                 digest(case.image.tobytes()),
                 digest(np.packbits(case.hole).tobytes()),
                 known_changed[row],
+                hole_changed[row],
                 errors[row],
                 {name: column[row] for name, column in values.items()},
                 pictures=[show_hole(case.image, case.hole), *(stage[row] for stage in shown), case.image],
@@ -146,6 +156,18 @@ class Evaluator:
             for score, filled in zip(scores, embed(output).cpu().numpy().copy()):
                 score.real[name], score.filled[name] = real[score.image_id], filled  # type: ignore[assignment]
         return scores
+
+    def _predict(self, cases: list[Case], generator: nn.Module, size: int, device: torch.device) -> list[Pixels]:
+        """Whole photos are filled as `predict` fills them."""
+        if not self.composited:
+            raise InpaintlabError(
+                f"{cases[0].path} is filled in crops, so there is no raw output for protocol.composited=false to score"
+            )
+        filled = [case.image.copy() for case in cases]
+        Filler(generator, size, device, "fp32", False).fill(
+            [(pixels, case.hole) for pixels, case in zip(filled, cases)]
+        )
+        return filled
 
 
 def _keep_few_pictures(scores: list[Score]) -> list[Score]:

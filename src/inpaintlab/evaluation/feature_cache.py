@@ -8,12 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from inpaintlab.storage.atomic import replacing
-from inpaintlab.storage.records import FORMAT_VERSION, cache_folder, digest
+from inpaintlab.storage.records import cache_folder, digest
 
 
 class FeatureCache:
     def __init__(self, key: Any) -> None:
-        self.path = cache_folder("features") / f"{digest(key)}-v{FORMAT_VERSION}.npz"
+        self.path = cache_folder("features") / f"{digest(key)}-v1.npz"
         self.known: dict[str, NDArray] = {}
         try:
             with np.load(self.path) as stored:

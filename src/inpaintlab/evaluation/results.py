@@ -8,12 +8,14 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from inpaintlab.evaluation.cases import RESIZING
-from inpaintlab.evaluation.evaluator import FIRST_PICTURES, Evaluator, Score, worst
+from inpaintlab.data.recorded import TrainingImages
+from inpaintlab.errors import InpaintlabError
+from inpaintlab.evaluation.evaluator import FIRST_PICTURES, Evaluator, Score, with_holes, worst
 from inpaintlab.evaluation.scorers import Scorers
+from inpaintlab.images.contents import among, file_digests
 from inpaintlab.images.pictures import grid, save_png
 from inpaintlab.metrics.distribution import compare_sets
-from inpaintlab.storage.atomic import write_json
+from inpaintlab.storage.atomic import write_json, write_text
 from inpaintlab.storage.records import FORMAT_VERSION, digest
 from inpaintlab.storage.tables import write_table
 
@@ -29,14 +31,8 @@ def _group(scores: Sequence[Score], scorers: Scorers, with_sets: bool = True) ->
     images, image_of_case = np.unique([score.index for score in scores], return_inverse=True)
     group: dict[str, Any] = {"n": len(images), "metrics": {}, "intervals": {}, "unavailable": {}}
     for name in scores[0].values if scores else ():
-        values = np.array([score.values[name] for score in scores])
-        defined = ~np.isnan(values)
-        counts = np.bincount(image_of_case[defined])
-        by_image = np.bincount(image_of_case[defined], values[defined])[counts > 0] / counts[counts > 0]
-        if len(by_image):
-            group["metrics"][name], group["intervals"][name] = float(by_image.mean()), _interval(by_image)
-        else:
-            group["metrics"][name], group["unavailable"][name] = None, "every mask is empty"
+        by_image = np.bincount(image_of_case, [score.values[name] for score in scores]) / np.bincount(image_of_case)
+        group["metrics"][name], group["intervals"][name] = float(by_image.mean()), _interval(by_image)
     for network in scorers.embeddings if scores and with_sets else ():
         reported = scorers.set_metrics(network)
         real = np.stack([score.real[network] for score in scores])
@@ -56,8 +52,10 @@ def _interval(values: NDArray) -> list[float]:
 
 
 def summarise(scores: Sequence[Score], scorers: Scorers, bands: Bands = ()) -> dict[str, Any]:
-    """Overall, for each mask set and for each band."""
-    mask_sets = {}
+    """Overall, for each mask set and for each band. Empty masks are left out."""
+    if empty := {score.mask_set for score in scores} - {score.mask_set for score in with_holes(scores)}:
+        raise InpaintlabError(f"Every mask of the set {min(empty)} is empty, so there is nothing to score")
+    scores, mask_sets = with_holes(scores), {}
     for name in dict.fromkeys(score.mask_set for score in scores):
         members = [score for score in scores if score.mask_set == name]
         mask_sets[name] = _group(members, scorers)
@@ -85,36 +83,60 @@ def describe_protocol(evaluator: Evaluator, scores: Sequence[Score]) -> dict[str
     }
 
 
-def write_results(
-    folder: Path, evaluator: Evaluator, scores: Sequence[Score], name: str, bands: Bands, evaluated: Mapping[str, Any]
+def _trained_on(evaluator: Evaluator, scores: Sequence[Score], training: TrainingImages) -> dict[str, Any]:
+    images = evaluator.cases.images.select(np.unique([score.index for score in scores]))
+    count = int(among(file_digests(images, thorough=True), training.digests).sum())
+    return {"trained_on": count, "trained_on_is_complete": training.complete}
+
+
+def _suspects(scores: Sequence[Score]) -> dict[str, list[str]]:
+    """A generator of ours may redraw known pixels freely; a file that does was probably made for another mask."""
+    unchanged = [score.name for score in scores if not score.hole_changed]
+    flagged = [score.name for score in scores if score.known_changed > SUSPECT_SHARE]
+    return {"flagged": unchanged if len(unchanged) == len(scores) else flagged, "same_as_original": unchanged}
+
+
+def describe_results(
+    evaluator: Evaluator,
+    scores: Sequence[Score],
+    name: str,
+    bands: Bands,
+    evaluated: Mapping[str, Any],
+    training: TrainingImages | None,
 ) -> dict[str, Any]:
-    protocol = describe_protocol(evaluator, scores)
-    size = evaluator.cases.size
-    results = {
+    """`training` is None for what is no model of ours."""
+    summary, scored = summarise(scores, evaluator.scorers, bands), with_holes(scores)
+    protocol = describe_protocol(evaluator, scored)
+    return {
         "format_version": FORMAT_VERSION,
         "protocol_id": digest(protocol),
-        **summarise(scores, evaluator.scorers, bands),
+        **summary,
+        "empty_masks": len(scores) - len(scored),
+        **(_trained_on(evaluator, scored, training) if training else {}),
         "protocol": {
             "name": name,
             **protocol,
             "seed": evaluator.cases.seed,
-            "image_size": size,
-            "resizing": RESIZING if size else "none",
+            **evaluator.cases.framing(),
             "folder": str(evaluator.cases.images.folder),
         },
         "evaluated": dict(evaluated),
-        # A generator of ours may redraw known pixels freely; a file that does was probably made for another mask.
-        "flagged": [s.name for s in scores if s.known_changed > SUSPECT_SHARE and evaluated["kind"] == "predictions"],
-        "pictures": _write_pictures(folder / "pictures", scores),
+        **_suspects(scored if evaluated["kind"] == "predictions" else []),
     }
+
+
+def write_results(folder: Path, results: Mapping[str, Any], scores: Sequence[Score]) -> None:
+    """results.json comes last, so the rest is there whenever it is."""
+    (folder / "results.json").unlink(missing_ok=True)
+    pictures = _write_pictures(folder / "pictures", with_holes(scores))
     rows = [
         {"image": score.name, "mask_set": score.mask_set, "hole_ratio": score.hole_ratio}
-        | {name: None if np.isnan(value) else value for name, value in score.values.items()}
+        | {name: value if score.hole_ratio else None for name, value in score.values.items()}
         for score in scores
     ]
     write_table(folder / "per_image.csv", rows)
-    write_json(folder / "results.json", results)
-    return results
+    write_text(folder / "case_ids.txt", "".join(f"{digest([score.image_id, score.mask_id])}\n" for score in scores))
+    write_json(folder / "results.json", {**results, "pictures": pictures})
 
 
 def _write_pictures(folder: Path, scores: Sequence[Score]) -> dict[str, list[dict[str, str]]]:

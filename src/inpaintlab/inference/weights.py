@@ -1,5 +1,6 @@
 """Weights files and checkpoints. Reading either runs no code from the file."""
 
+import hashlib
 import importlib
 import json
 import re
@@ -35,6 +36,15 @@ class Weights:
     path: Path
     architecture: Architecture
     tensors: dict[str, Tensor]
+    step: int | None = None
+
+    def digest(self) -> str:
+        """Of the values, whichever file holds them. It starts none of torch's threads, which a fork would break."""
+        summary = hashlib.sha256()
+        for name, tensor in sorted(self.tensors.items()):
+            values = tensor.view(torch.int16) if tensor.dtype == torch.bfloat16 else tensor
+            summary.update(f"{name}{list(tensor.shape)}".encode() + values.numpy(force=True).tobytes())
+        return summary.hexdigest()[:16]
 
     def load_into(self, generator: nn.Module) -> None:
         own = generator.state_dict()
@@ -72,11 +82,13 @@ def require_size(generator: nn.Module, size: int) -> None:
         )
 
 
-def save_weights(path: Path, generator: nn.Module, architecture: Architecture) -> None:
+def save_weights(path: Path, generator: nn.Module, architecture: Architecture, step: int | None = None) -> None:
     tensors = {
         key: value.cpu().clone(memory_format=torch.contiguous_format) for key, value in generator.state_dict().items()
     }
     metadata = {"format_version": str(FORMAT_VERSION), "architecture": json.dumps(asdict(architecture))}
+    if step is not None:
+        metadata["step"] = str(step)
     content = memoryview(safetensors.torch.save(tensors, metadata))
     # safetensors orders metadata at random. Sorted, equal weights give equal files.
     length = int.from_bytes(content[:8], "little")
@@ -108,14 +120,22 @@ def read_weights(source: str | Path) -> Weights:
                 metadata = file.metadata() or {}
             require_known_format(metadata.get("format_version"), path)
             architecture, tensors = Architecture(**json.loads(metadata["architecture"])), read_tensors(path)
+            step = int(metadata["step"]) if "step" in metadata else _step_of_run(path)
         else:
             checkpoint = read_checkpoint(path)
             architecture, tensors = Architecture(**checkpoint["architecture"]), checkpoint["generator"]
+            step = checkpoint.get("global_step")
         if not 0 < architecture.image_size <= MAX_IMAGE_SIZE:
             raise ValueError(f"its image size is not between 1 and {MAX_IMAGE_SIZE}")
     except (SafetensorError, OSError, KeyError, TypeError, ValueError) as error:
         raise InpaintlabError(f"{path} is damaged or truncated: {error}") from error
-    return Weights(path, architecture, tensors)
+    return Weights(path, architecture, tensors, step)
+
+
+def _step_of_run(path: Path) -> int | None:
+    """Weights of format 1 do not hold their step."""
+    run = RunFolder(path.parent)
+    return run.status()["step"] if path == run.weights else None
 
 
 def _locate(source: str | Path) -> Path:

@@ -58,5 +58,23 @@ class Mixture:
             )
         self.regimes, self.shares = list(regimes), shares / shares.sum()
 
+    @property
+    def paired(self) -> bool:
+        return any(getattr(regime, "paired", False) for regime in self.regimes)
+
     def __call__(self, height: int, width: int, rng: np.random.Generator) -> Hole:
-        return self.regimes[rng.choice(len(self.regimes), p=self.shares)](height, width, rng)
+        return choose_regime(self, rng)(height, width, rng)
+
+
+def choose_regime(sampler: Sampler, rng: np.random.Generator) -> Sampler:
+    """The regime that draws the next mask. A paired one needs the image, which only the caller knows."""
+    while isinstance(sampler, Mixture):
+        sampler = sampler.regimes[rng.choice(len(sampler.regimes), p=sampler.shares)]
+    return sampler
+
+
+def regimes_of(sampler: Sampler) -> list[Sampler]:
+    """The plain samplers inside any mixtures and bands."""
+    if isinstance(sampler, Mixture):
+        return [regime for member in sampler.regimes for regime in regimes_of(member)]
+    return regimes_of(sampler.sampler) if isinstance(sampler, Banded) else [sampler]

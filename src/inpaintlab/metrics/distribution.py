@@ -56,21 +56,26 @@ def discriminative_scores(real: NDArray, filled: NDArray) -> dict[str, float]:
     }
 
 
+def why_unavailable(name: str, pairs: int, dimensions: int) -> str | None:
+    if pairs < 2:
+        return "needs at least 2 images"
+    if name in ("p_ids", "u_ids") and pairs < dimensions:
+        return f"with {pairs:,} pairs in {dimensions:,} dimensions an SVM separates anything"
+    return None
+
+
 def compare_sets(real: NDArray, filled: NDArray, names: Collection[str]) -> dict[str, float | str]:
     """Each metric's value, or the reason why it has none."""
-    pairs, dimensions = real.shape
-    if pairs < 2:
-        return dict.fromkeys(names, "needs at least 2 images")
     values: dict[str, float | str] = {}
     for name in names:
         if name in values:
             continue
-        if name == "kid":
+        if reason := why_unavailable(name, *real.shape):
+            values[name] = reason
+        elif name == "kid":
             values[name] = kernel_distance(real, filled)
         elif name not in ("p_ids", "u_ids"):
             values[name] = frechet_distance(real, filled)
-        elif pairs < dimensions:
-            values[name] = f"with {pairs:,} pairs in {dimensions:,} dimensions an SVM separates anything"
         else:
             values.update(discriminative_scores(real, filled))
     return {name: values[name] for name in names}

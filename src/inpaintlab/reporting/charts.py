@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 
 import numpy as np
 from matplotlib import colormaps, rc_context
@@ -9,6 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
 
+from inpaintlab.errors import InpaintlabError
 from inpaintlab.reporting.rows import Row
 from inpaintlab.reporting.tables import title_of
 from inpaintlab.storage.tables import read_table
@@ -22,8 +24,8 @@ def colour(position: int) -> str:
 
 def charts(rows: Sequence[Row]) -> Iterator[bytes]:
     """Rows are told apart by `colour`; the page writes the legend, so no name passes through matplotlib."""
-    columns = [column for column in rows[0].results[0].per_image[0] if column in rows[0].results[0].record["metrics"]]
-    metric = "psnr" if "psnr" in columns else next(iter(rows[0].results[0].record["metrics"]))
+    metrics = rows[0].results[0].record["metrics"]
+    metric = "psnr" if "psnr" in metrics else next(iter(metrics))
     plots = (
         ("Validation", "step", title_of("psnr")),
         ("Training", "step", "generator loss"),
@@ -35,10 +37,10 @@ def charts(rows: Sequence[Row]) -> Iterator[bytes]:
     ]
     for position, row in enumerate(rows):
         for result in row.results:
-            log = result.folder / "metrics.csv"
-            steps = read_table(log) if log.exists() else []
-            _curve(validation, steps, "val/psnr", colour(position))
-            _curve(training, steps, "loss/generator", colour(position))
+            with suppress(InpaintlabError, KeyError, ValueError):  # An evaluation has no log, and one may be damaged.
+                steps = read_table(result.folder / "metrics.csv")
+                _curve(validation, steps, "val/psnr", colour(position))
+                _curve(training, steps, "loss/generator", colour(position))
             cost, quality = result.record["evaluated"].get("gmac"), result.record["metrics"].get(metric)
             if cost and quality is not None:
                 by_cost.plot(cost, quality, "o", color=colour(position))

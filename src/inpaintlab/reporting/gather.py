@@ -1,48 +1,41 @@
 """Finding runs and results."""
 
 import os
-import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from inpaintlab.config.identity import Model, Run
 from inpaintlab.errors import InpaintlabError
-from inpaintlab.storage.records import read_record
-from inpaintlab.storage.run_folder import RunFolder, identity
+from inpaintlab.storage.records import read_lines, read_record
+from inpaintlab.storage.run_folder import SET_ASIDE, RunFolder
 from inpaintlab.storage.tables import read_table
 
 CELLS = "cells.json"  # A study's list of the folders that it expects.
-UNRELATED = ("seed", "protocol.", "test_images", "val_images", "monitor", "dataset.root", "dataset.val_list")
+REQUIRED = {"protocol_id", "n", "metrics", "intervals", "unavailable", "mask_sets", "protocol", "evaluated", "flagged"}
 
 
-@dataclass(frozen=True)
+@dataclass
 class Result:
     folder: Path
     record: dict[str, Any]
-    settings: dict[str, Any] | None  # Of the training run, where there was one.
+    model: Model
+    per_image: list[dict[str, str]]  # Empty if it could not be read. Format 2 adds each case's `id`.
+    repeats: list["Result"] = field(default_factory=list)  # The same result, found again, perhaps with other metrics.
 
-    @cached_property
-    def per_image(self) -> list[dict[str, str]]:
-        return read_table(self.folder / "per_image.csv")
+    @property
+    def name(self) -> str | None:
+        return self.record["evaluated"].get("name")
 
-    @cached_property
-    def treatment(self) -> dict[str, Any]:
-        """All that tells this result from others, except its seed."""
-        evaluated = self.record["evaluated"]
-        if evaluated.get("name") or not self.settings:
-            return {"name": evaluated.get("name") or evaluated["source"]}
-        settings = {key: value for key, value in identity(self.settings).items() if not key.startswith(UNRELATED)}
-        if settings["init_from"]:  # Each seed starts from its own run.
-            settings["init_from"] = re.sub(r"-seed\d+(.*)-\w{8}$", r"\1", Path(settings["init_from"]).name)
-        source = Path(evaluated.get("source", "")).name
-        weights = source if source.endswith(".ckpt") and source != "last.ckpt" else None
-        return settings | {
-            "steps": self.settings["steps"],
-            "weights": weights,
-            "dataset.root": self.settings["dataset"].get("root"),
-        }
+    @property
+    def seed(self) -> int | None:
+        return self.model.run.settings["seed"] if self.model.run else None
+
+    @property
+    def is_of_its_run(self) -> bool:
+        """The test at the end of training, as opposed to an evaluation."""
+        return "source" not in self.record["evaluated"]
 
 
 @dataclass(frozen=True)
@@ -51,40 +44,86 @@ class Problem:
     state: str
 
 
+@dataclass
+class Found:
+    results: list[Result] = field(default_factory=list)
+    failed: list[Problem] = field(default_factory=list)
+    left_out: list[Problem] = field(default_factory=list)
+
+
 def _folders(root: Path) -> Iterator[Path]:
     if root.name == CELLS:
         yield from (root.parent / name for name in read_record(root)["cells"])
         return
     for parent, children, files in os.walk(root if root.is_dir() else root.parent):
         if CELLS in files:
-            yield from _folders(Path(parent, CELLS))
+            try:
+                yield from _folders(Path(parent, CELLS))
+            except InpaintlabError:  # The cells that exist are found without it.
+                yield Path(parent, CELLS)
         if "results.json" in files or "status.json" in files:
-            children[:] = set(children) - {"checkpoints", "samples", "pictures", "inputs", "wandb"}
+            children[:] = set(children) - {"checkpoints", "samples", "pictures", "inputs", "wandb", SET_ASIDE}
             yield Path(parent)
         children[:] = sorted(name for name in children if not name.startswith("."))
 
 
-def gather(roots: Sequence[Path]) -> tuple[list[Result], list[Problem]]:
+def _model(folder: RunFolder, evaluated: dict[str, Any]) -> Model:
+    run = None
+    if folder.config.exists():
+        run = Run.read(folder)
+    elif evaluated.get("identity"):
+        run = Run.model_validate(evaluated["identity"] | {"settings": evaluated["settings"]})
+    elif evaluated.get("settings"):
+        run = Run.of_format_1(evaluated["settings"], RunFolder.around(Path(evaluated["source"])).path)
+    source = evaluated.get("source", str(folder.weights))
+    digest = source if evaluated["kind"] == "baseline" else evaluated.get("weights") or evaluated.get("files")
+    return Model(source=source, digest=digest, step=evaluated.get("step"), run=run)
+
+
+def _per_image(folder: RunFolder, record: dict[str, Any]) -> list[dict[str, str]]:
+    cases, path = read_table(folder.per_image), folder.path / "case_ids.txt"
+    if len(cases) < sum(group["n"] for group in record["mask_sets"].values()):
+        raise InpaintlabError(f"{folder.per_image} is cut short")
+    if not {"image", "mask_set", "hole_ratio"} <= set(cases[0]):
+        raise InpaintlabError(f"{folder.per_image} lacks some of its columns")
+    ids = read_lines(path) if path.exists() else []
+    return [case | {"id": key} for case, key in zip(cases, ids)] if len(ids) == len(cases) else cases
+
+
+def _read(folder: RunFolder, found: Found) -> None:
+    status = folder.status()
+    if folder.path.name == CELLS:
+        read_record(folder.path)
+    if not folder.results.exists() or status["state"] not in ("finished", "missing", "damaged"):
+        state = {"running": "running or killed"}.get(status["state"], status["state"])
+        step = "" if status["step"] is None else f" at step {status['step']}"
+        raise InpaintlabError(state + step + (f": {status['error']}" if status.get("error") else ""))
+    record = read_record(folder.results)
+    if missing := REQUIRED - set(record):
+        raise InpaintlabError(f"{folder.results} has no {min(missing)}")
+    result = Result(folder.path, record, _model(folder, record["evaluated"]), [])
+    try:
+        result.per_image = _per_image(folder, record)
+    except InpaintlabError as error:
+        found.left_out.append(Problem(folder.path, f"its scores for each image, so it is not compared: {error}"))
+    found.results.append(result)
+
+
+def gather(roots: Sequence[Path]) -> Found:
     """One damaged or failed run is a problem to list, not the end of the report."""
     for root in roots:
         if not root.exists():
             raise InpaintlabError(f"{root} does not exist")
-    folders = (folder.resolve() for root in roots for folder in _folders(root))
-    results, problems = [], []
-    for folder in dict.fromkeys(folders):
-        run = RunFolder(folder)
+    folders = dict.fromkeys(folder.resolve() for root in roots for folder in _folders(root))
+    found = Found()
+    for folder in folders:
+        for path in sorted((folder / SET_ASIDE).glob("*")):
+            if path not in folders:
+                found.left_out.append(Problem(folder, f"what was set aside in {SET_ASIDE}/{path.name}"))
         try:
-            status = run.status()
-            if run.results.exists() and status["state"] in ("finished", "missing"):
-                record = read_record(run.results)
-                settings = run.settings() if run.config.exists() else record["evaluated"].get("settings")
-                results.append(Result(folder, record, settings))
-            else:
-                state = {"running": "running or killed"}.get(status["state"], status["state"])
-                step = "" if status["step"] is None else f" at step {status['step']}"
-                problems.append(Problem(folder, state + step + (f": {status['error']}" if status.get("error") else "")))
+            _read(RunFolder(folder), found)
         except InpaintlabError as error:
-            problems.append(Problem(folder, str(error)))
-    if not results and not problems:
+            found.failed.append(Problem(folder, str(error)))
+    if not found.results and not found.failed:
         raise InpaintlabError(f"Found no runs or results in {', '.join(map(str, roots))}")
-    return results, problems
+    return found

@@ -3,6 +3,7 @@
 import base64
 import io
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,7 @@ import jinja2
 from PIL import Image
 
 from inpaintlab.errors import InpaintlabError
-from inpaintlab.images.decoding import read_photo
+from inpaintlab.images.decoding import UnreadableImage, read_photo
 from inpaintlab.images.pictures import GAP
 from inpaintlab.reporting import formats, tables
 from inpaintlab.reporting.charts import charts, colour
@@ -24,16 +25,17 @@ def write_report(
     roots: Sequence[Path], output: Path, baseline: str | None = None, papers: Sequence[str] = (), question: str = ""
 ) -> str:
     """Writes report.md, .csv, .tex and .html, and returns the Markdown."""
-    results, problems = gather(roots)
-    protocols = by_protocol(results)
+    found = gather(roots)
+    protocols, repeats = by_protocol(found.results)
     labels = [row.label for rows in protocols.values() for row in rows]
     if baseline and baseline not in labels:
         raise InpaintlabError(f"No row is named {baseline!r}. The rows are: {'; '.join(dict.fromkeys(labels))}")
 
-    opening = [tables.problem_table(problems)] if problems else []
+    opening = [tables.problem_table(found.failed)] if found.failed else []
     opening += [tables.protocol_table(protocols)] if len(protocols) > 1 else []
     parts = [_part(key, rows, baseline) for key, rows in protocols.items()]
-    closing = list(tables.reported_tables(papers))
+    closing = [tables.left_out_table(found.left_out + repeats)] if found.left_out or repeats else []
+    closing += tables.reported_tables(papers)
     everything = [*opening, *(table for part in parts for table in part["tables"]), *closing]
 
     environment = jinja2.Environment(loader=jinja2.PackageLoader("inpaintlab.reporting", "."), autoescape=True)
@@ -63,13 +65,11 @@ def _part(protocol_id: str, rows: list[Row], baseline: str | None) -> dict[str, 
 
 
 def _strips(row: Row, kind: str) -> list[tuple[str, Image.Image]]:
-    result = row.results[0]
-    paths = [
-        result.folder / "pictures" / f"{kind}-{number}.png" for number in range(len(result.record["pictures"][kind]))
-    ]
-    return [
-        (case["image"], read_photo(path)) for case, path in zip(result.record["pictures"][kind], paths) if path.exists()
-    ]
+    result, strips = row.results[0], []
+    for number, case in enumerate(result.record.get("pictures", {}).get(kind, [])):
+        with suppress(UnreadableImage):
+            strips.append((case["image"], read_photo(result.folder / "pictures" / f"{kind}-{number}.png")))
+    return strips
 
 
 def _side_by_side(rows: list[Row]) -> list[tuple[str, list[str]]]:

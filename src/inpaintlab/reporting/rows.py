@@ -1,14 +1,13 @@
 """Grouping results: by protocol, then into labelled rows over seeds."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-from inpaintlab.reporting.gather import Result
-from inpaintlab.storage.records import digest
-from inpaintlab.storage.run_folder import differences
+from inpaintlab.reporting.distinctions import Distinctions, distinctions, stage
+from inpaintlab.reporting.gather import Problem, Result
+from inpaintlab.reporting.repeats import without_repeats
 
 
 @dataclass(frozen=True)
@@ -17,37 +16,69 @@ class Row:
     results: list[Result]
 
 
-def by_protocol(results: Sequence[Result]) -> dict[str, list[Row]]:
-    grouped: dict[str, dict[str, dict[Any, Result]]] = defaultdict(lambda: defaultdict(dict))
+def by_protocol(results: Sequence[Result]) -> tuple[dict[str, list[Row]], list[Problem]]:
+    """The rows of each protocol, and the results that repeat one of theirs."""
+    grouped = defaultdict(list)
     for result in results:
-        # A run that was scored twice is still one seed.
-        repeat = result.settings["seed"] if result.settings else result.record["evaluated"]["source"]
-        grouped[result.record["protocol_id"]][digest(result.treatment)].setdefault(repeat, result)
-    tables = {}
-    for protocol_id, treatments in grouped.items():
-        members = [list(seeds.values()) for seeds in treatments.values()]
-        tables[protocol_id] = [
-            Row(label, seeds) for label, seeds in zip(_labels([seeds[0] for seeds in members]), members)
-        ]
-    return tables
+        grouped[result.record["protocol_id"]].append(result)
+    tables, left_out = {}, []
+    for protocol_id, members in grouped.items():
+        distinct, repeats = without_repeats(members)
+        rows = _seeds(distinct)
+        tables[protocol_id] = [Row(label, seeds) for label, seeds in zip(_labels([seeds[0] for seeds in rows]), rows)]
+        left_out += repeats
+    return tables, left_out
+
+
+def _seeds(results: list[Result]) -> list[list[Result]]:
+    rows: list[list[Result]] = []
+    # The runs' own results choose first, so that no evaluation takes the place of one.
+    for result in sorted(results, key=lambda result: not result.is_of_its_run):
+        if row := next((row for row in rows if all(_are_seeds(result, other) for other in row)), None):
+            row.append(result)
+        else:
+            rows.append([result])
+    order = {id(result): number for number, result in enumerate(results)}
+    return sorted(rows, key=lambda row: order[id(row[0])])
+
+
+def _are_seeds(result: Result, other: Result) -> bool:
+    if result.name != other.name or (result.seed is not None and result.seed == other.seed):
+        return False
+    return bool(result.name) or bool(
+        result.model.run and other.model.run and not distinctions(result.model, other.model)
+    )
 
 
 def _labels(firsts: list[Result]) -> list[str]:
-    """The model, the choices that vary, and then any settings that still tell two rows apart."""
-    choices = [result.settings["labels"] for result in firsts if result.settings and "name" not in result.treatment]
-    varying = [group for group in (choices[0] if choices else ()) if len({labels[group] for labels in choices}) > 1]
+    """The model, the choices that vary, and then anything that still tells two rows apart."""
+    choices = [result.model.run.settings["labels"] for result in firsts if result.model.run and not result.name]
+    varying = [group for group in (choices[0] if choices else ()) if len({labels.get(group) for labels in choices}) > 1]
 
     def short(result: Result) -> str:
-        if "name" in result.treatment or not result.settings:
-            return result.record["evaluated"].get("name") or Path(result.treatment["name"]).name
-        labels = result.settings["labels"]
-        named = [f"{group}={labels[group]}" for group in varying if group != "model" and labels[group] != "none"]
+        if result.name or not result.model.run:
+            return result.name or Path(result.model.source).name
+        labels = result.model.run.settings["labels"]
+        named = [
+            f"{group}={labels.get(group)}" for group in varying if group != "model" and labels.get(group) != "none"
+        ]
         return " ".join([labels["model"], *named])
 
-    shorts = [short(result) for result in firsts]
-    labels = []
+    shorts, labels = [short(result) for result in firsts], []
     for result, name in zip(firsts, shorts):
-        twins = [other for other, same in zip(firsts, shorts) if same == name]
-        keys = sorted({key for other in twins for key in differences(twins[0].treatment, other.treatment)})
-        labels.append(" ".join([name, *(f"{key}={result.treatment.get(key)}" for key in keys)]))
-    return labels
+        twins = [other for other, same in zip(firsts, shorts) if same == name and other is not result]
+        labels.append(" ".join([name, *(f"{key}={value}" for key, value in sorted(_marks(result, twins).items()))]))
+    counts = Counter(labels)
+    return [label if counts[label] == 1 else f"{label} in {result.folder}" for label, result in zip(labels, firsts)]
+
+
+def _marks(result: Result, twins: list[Result]) -> Distinctions:
+    model, marks = result.model, {}
+    if not model.run:
+        return {}
+    if not result.name and stage(model) != {"steps": model.run.settings["steps"]}:  # Not the run's final weights
+        marks = {"weights": stage(model)["weights"]} if "weights" in stage(model) else stage(model)
+    for other in twins:
+        if other.model.run:
+            marks |= distinctions(model, other.model)
+    return marks

@@ -3,18 +3,20 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from importlib.resources import files
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import yaml
 from numpy.typing import NDArray
 
 from inpaintlab.errors import InpaintlabError
-from inpaintlab.metrics.names import HIGHER_IS_BETTER, is_better
+from inpaintlab.evaluation.cautions import cautions
+from inpaintlab.images.index import key_of
+from inpaintlab.metrics.names import HIGHER_IS_BETTER, LPIPS, PIXEL, is_better
 from inpaintlab.reporting.gather import Problem, Result
 from inpaintlab.reporting.rows import Row
 from inpaintlab.reporting.statistics import compare
-from inpaintlab.storage.run_folder import differences
+from inpaintlab.storage.records import differences
 
 PERCENT = ("p_ids", "u_ids")
 TITLES = {"hole_psnr": "hole PSNR", "hole_l1": "hole L1", "p_ids": "P-IDS %", "u_ids": "U-IDS %"}
@@ -42,8 +44,8 @@ def _number(metric: str, value: float, sign: str = "") -> str:
 
 def sections(rows: Sequence[Row]) -> dict[str, Section]:
     found: dict[str, Section] = {}
-    for row in rows:
-        for name, mask_set in row.results[0].record["mask_sets"].items():
+    for result in (result for row in rows for result in row.results):
+        for name, mask_set in result.record["mask_sets"].items():
             found |= {f"{name} {band}": (name, band) for band in mask_set["bands"]} | {name: (name, None)}
     return found
 
@@ -62,23 +64,34 @@ def seed_values(row: Row, section: Section, metric: str) -> NDArray:
     return np.array([value for value in values if value is not None])
 
 
+def images_in(row: Row, section: Section) -> int:
+    return max(group_of(result, section)["n"] for result in row.results)
+
+
+def _cautions(row: Row) -> list[str]:
+    found = [caution for result in row.results for caution in cautions(result.record)]
+    for result in row.results:  # Format 1 scored them.
+        if empty := sum(float(case["hole_ratio"]) == 0 and bool(case.get("psnr")) for case in result.per_image):
+            found.append(f"{empty:,} empty masks lift its means, so evaluate it again")
+    return list(dict.fromkeys(found))
+
+
 def summary_table(title: str, rows: Sequence[Row]) -> Table:
     metrics = metrics_of(rows)
     reasons = {name: why for row in rows for name, why in row.results[0].record["unavailable"].items()}
     notes = ["Mean ± standard deviation over seeds; n is the number of images."]
     notes += [f"{name} is not available: {why}." for name, why in reasons.items()]
-    notes += [f"Flagged: {row.label} changes known pixels greatly." for row in rows if row.results[0].record["flagged"]]
+    notes += [f"Flagged, {row.label}: {caution}." for row in rows for caution in _cautions(row)]
     table = Table(title, " ".join(notes), ["masks", "row", "seeds", "n", *map(title_of, metrics)])
     for name, section in sections(rows).items():
         first = len(table.rows)
-        table.rows += [
-            [name, row.label, str(len(row.results)), str(group_of(row.results[0], section)["n"])] for row in rows
-        ]
+        table.rows += [[name, row.label, str(len(row.results)), str(images_in(row, section))] for row in rows]
         for metric in metrics:
             means = {}
             for position, row in enumerate(rows, start=first):
                 values = seed_values(row, section, metric)
                 spread = f" ± {_number(metric, values.std(ddof=1))}" if len(values) > 1 else ""
+                spread += f" (of {len(values)})" if len(values) < len(row.results) else ""
                 table.rows[position].append(_number(metric, values.mean()) + spread if len(values) else "n/a")
                 if len(values):
                     means[position] = values.mean()
@@ -88,19 +101,30 @@ def summary_table(title: str, rows: Sequence[Row]) -> Table:
     return table
 
 
-def _samples(row: Row, section: Section, metric: str) -> NDArray:
-    """(seeds, images), or (seeds, 1) for a metric of whole sets."""
-    if metric not in row.results[0].per_image[0]:
-        return seed_values(row, section, metric)[:, None]
-    low, high = map(float, section[1].split("-")) if section[1] else (-1.0, 1.0)
+class Samples(NamedTuple):
+    cases: list[Any]
+    values: NDArray  # (seeds, cases), or (seeds, 1) for a metric of whole sets.
+
+
+def _samples(row: Row, section: Section, metric: str, by_id: bool) -> Samples:
+    """Cases are paired by their pixels and mask or, with results of format 1, by name."""
+    if metric not in (*PIXEL, *LPIPS):
+        return Samples([], seed_values(row, section, metric)[:, None])
+    low, high = map(float, section[1].split("-")) if section[1] else (0.0, 1.0)
     seeds = []
     for result in row.results:
-        cases = (case for case in result.per_image if case["mask_set"] == section[0] and case.get(metric))
-        chosen = sorted(
-            (case["image"], float(case[metric])) for case in cases if low < float(case["hole_ratio"]) <= high
-        )
-        seeds.append([value for _, value in chosen])
-    return np.array([values for values in seeds if values])
+        tables = (each.per_image for each in (result, *result.repeats) if each.per_image)
+        cases = next((table for table in tables if metric in table[0]), [])
+        chosen = [
+            (case["id"] if by_id else (key_of(case["image"]), case["hole_ratio"]), float(case[metric]))
+            for case in cases
+            if case["mask_set"] == section[0] and case.get(metric) and low < float(case["hole_ratio"]) <= high
+        ]
+        if chosen:
+            seeds.append(list(zip(*sorted(chosen))))
+    if not seeds or any(keys != seeds[0][0] for keys, _ in seeds):
+        return Samples([], np.zeros(0))
+    return Samples(list(seeds[0][0]), np.array([values for _, values in seeds]))
 
 
 def comparison_table(rows: Sequence[Row], baseline: Row) -> Table:
@@ -109,20 +133,24 @@ def comparison_table(rows: Sequence[Row], baseline: Row) -> Table:
         "Row minus baseline, with the 95% interval from paired images and from seeds. With one seed a side, "
         "the interval leaves out the luck of training. No correction is made for the number of comparisons."
     )
+    tables = [each.per_image for row in rows for result in row.results for each in (result, *result.repeats)]
+    by_id = all("id" in cases[0] for cases in tables if cases)
     table = Table(f"Compared with {baseline.label}", note, ["masks", "row", *map(title_of, metrics)])
     for name, section in sections(rows).items():
-        reference = {metric: _samples(baseline, section, metric) for metric in metrics}
+        reference = {metric: _samples(baseline, section, metric, by_id) for metric in metrics}
         for row in rows:
             if row is not baseline:
-                cells = [_verdict(metric, _samples(row, section, metric), reference[metric]) for metric in metrics]
+                cells = [
+                    _verdict(metric, _samples(row, section, metric, by_id), reference[metric]) for metric in metrics
+                ]
                 table.rows.append([name, row.label, *cells])
     return table
 
 
-def _verdict(metric: str, row: NDArray, baseline: NDArray) -> str:
-    if not row.size or row.shape[1:] != baseline.shape[1:] or not baseline.size:
+def _verdict(metric: str, row: Samples, baseline: Samples) -> str:
+    if not row.values.size or not baseline.values.size or row.cases != baseline.cases:
         return "n/a"
-    difference = compare(row, baseline)
+    difference = compare(row.values, baseline.values)
     if difference.margin is None:
         return f"{_number(metric, difference.mean, '+')} untested"
     word = "within noise" if difference.is_noise else "better" if is_better(metric, difference.mean, 0) else "worse"
@@ -142,6 +170,11 @@ def problem_table(problems: Sequence[Problem]) -> Table:
     return Table("Failed or missing runs", "These are in no table.", ["run", "state"], rows)
 
 
+def left_out_table(problems: Sequence[Problem]) -> Table:
+    rows = [[str(problem.folder), problem.state] for problem in problems]
+    return Table("Left out", "All else that was found is in the tables above.", ["folder", "what is left out"], rows)
+
+
 def reported_tables(names: Sequence[str]) -> Iterator[Table]:
     known = yaml.safe_load((files(__package__) / "reported.yaml").read_bytes())
     for name in names:
@@ -155,7 +188,7 @@ def reported_tables(names: Sequence[str]) -> Iterator[Table]:
 
 def numbers(protocols: dict[str, list[Row]]) -> Iterator[list[Any]]:
     """Unrounded, one value a line."""
-    yield ["protocol_id", "masks", "row", "metric", "mean", "deviation", "seeds", "n"]
+    yield ["protocol_id", "masks", "row", "metric", "mean", "deviation", "seeds", "n", "trained_on"]
     for key, rows in protocols.items():
         for name, section in sections(rows).items():
             for row in rows:
@@ -171,5 +204,6 @@ def numbers(protocols: dict[str, list[Row]]) -> Iterator[list[Any]]:
                         mean,
                         deviation,
                         len(values),
-                        group_of(row.results[0], section)["n"],
+                        images_in(row, section),
+                        max((r.record["trained_on"] for r in row.results if "trained_on" in r.record), default=None),
                     ]

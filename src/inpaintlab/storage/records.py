@@ -11,7 +11,11 @@ import platformdirs
 
 from inpaintlab.errors import InpaintlabError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # Of what users keep. Each cache has a version of its own.
+
+
+class DamagedRecord(InpaintlabError):
+    """As opposed to one that a later version wrote."""
 
 
 def require_known_format(version: object, source: Path) -> None:
@@ -28,7 +32,7 @@ def read_record(path: Path) -> dict[str, Any]:
     try:
         record = json.loads(path.read_bytes())
     except (OSError, ValueError) as error:
-        raise InpaintlabError(f"Cannot read {path}: {error}") from error
+        raise DamagedRecord(f"Cannot read {path}: {error}") from error
     require_known_format(record.get("format_version") if isinstance(record, dict) else None, path)
     return record
 
@@ -57,6 +61,10 @@ def flatten(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str
             yield from flatten(value, f"{prefix}{key}.")
         else:
             yield f"{prefix}{key}", value
+
+
+def differences(first: Mapping[str, Any], second: Mapping[str, Any]) -> list[str]:
+    return sorted(key for key in {*first, *second} if first.get(key) != second.get(key))
 
 
 def cache_folder(purpose: str) -> Path:

@@ -43,7 +43,7 @@ class Checkpoints:
                 torch.save(checkpoint, file)
             except RuntimeError as error:  # How torch reports a full disk.
                 raise (error.__context__ if isinstance(error.__context__, OSError) else OSError(str(error))) from error
-        save_weights(self.folder.weights, module.inference_generator, self.architecture)
+        save_weights(self.folder.weights, module.inference_generator, self.architecture, module.step)
         if is_best:
             duplicate(numbered, self.folder.checkpoints / "best.ckpt")
         duplicate(numbered, self.folder.last_checkpoint)

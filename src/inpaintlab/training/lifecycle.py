@@ -5,8 +5,9 @@ import time
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 from lightning.pytorch import Callback, Trainer
-from PIL import Image
+from PIL import Image, ImageOps
 
 from inpaintlab.errors import InpaintlabError, Interrupted
 from inpaintlab.evaluation.evaluator import FIRST_PICTURES, Evaluator, Score
@@ -113,7 +114,9 @@ class Lifecycle(Callback):
             return {}, None
         metrics = summarise(scores, self.validation.scorers)["metrics"]
         rows = [s.pictures for s in scores if s.index < FIRST_PICTURES and s.mask_set == scores[-1].mask_set]
-        return {name: value for name, value in metrics.items() if value is not None}, grid([r for r in rows if r])
+        side = self.validation.cases.size or 256  # Photos that are scored whole come in any shape.
+        tiles = [[np.asarray(ImageOps.pad(Image.fromarray(p), (side, side))) for p in row] for row in rows if row]
+        return {name: value for name, value in metrics.items() if value is not None}, grid(tiles)
 
     def _save(self, module: InpaintingGAN, is_best: bool) -> None:
         self.losses.settle()

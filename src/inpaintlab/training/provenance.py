@@ -5,22 +5,52 @@ import os
 import platform
 import shutil
 import subprocess
+from collections.abc import Mapping
 from datetime import UTC, datetime
-from importlib.metadata import distribution, version
+from importlib.metadata import distribution, packages_distributions, version
 from pathlib import Path
 from typing import Any
 
 import torch
 
+from inpaintlab.config.settings import code_parts, targets_of
+from inpaintlab.config.sources import module_file
+
 PACKAGES = ("inpaintlab", "torch", "lightning", "hydra-core", "numpy", "pillow", "albumentations", "kornia")
+
+
+def _describe(folder: Path) -> str | None:
+    """The commit of the checkout that `folder` lies in."""
+    if not shutil.which("git"):
+        return None
+    command = ["git", "-C", str(folder), "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]
+    return subprocess.run(command, capture_output=True, text=True).stdout.strip() or None
+
+
+def plug_ins(settings: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
+    """The file and the commit of each part that is neither ours nor torch's."""
+    parts = [settings["dataset"], *code_parts(settings).values()]
+    found = {}
+    for target in sorted({target for part in parts for target in targets_of(part)}):
+        package, path = target.partition(".")[0], module_file(target.rpartition(".")[0])
+        if package in ("inpaintlab", "torch") or path is None:
+            continue
+        if {"site-packages", "dist-packages"} & set(path.parts):  # The checkout around a venv is not the package's.
+            names = packages_distributions().get(package, [])
+            found[target] = {"file": str(path), "commit": _installed_commit(names[0]) if names else None}
+            found[target]["version"] = version(names[0]) if names else None
+        else:
+            found[target] = {"file": str(path), "commit": _describe(path.parent)}
+    return found
 
 
 def _commit() -> str | None:
     checkout = Path(__file__).parents[3]
-    if (checkout / ".git").exists() and shutil.which("git"):
-        command = ["git", "-C", str(checkout), "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]
-        return subprocess.run(command, capture_output=True, text=True).stdout.strip() or None
-    origin = json.loads(distribution("inpaintlab").read_text("direct_url.json") or "{}")
+    return _describe(checkout) if (checkout / ".git").exists() else _installed_commit("inpaintlab")
+
+
+def _installed_commit(name: str) -> str | None:
+    origin = json.loads(distribution(name).read_text("direct_url.json") or "{}")
     return origin.get("vcs_info", {}).get("commit_id")
 
 

@@ -1,0 +1,81 @@
+"""What tells one trained model from another, apart from its seed. Where nothing does, they are seeds of one run."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+from inpaintlab.config.identity import Model, Run
+from inpaintlab.config.settings import deciding, places
+from inpaintlab.data.recorded import same_side
+from inpaintlab.storage.records import differences
+
+OF_SCORING = ("protocol.", "test_images", "val_images", "monitor")  # These leave the weights as they are.
+
+Distinctions = dict[str, Any]  # What differs, with the first model's value.
+
+
+def distinctions(model: Model, other: Model) -> Distinctions:
+    """Both must have a run. What format 1 did not record is taken to be the same."""
+    assert model.run and other.run
+    ours, theirs = deciding(model.run.settings), deciding(other.run.settings)
+    found = {
+        key: ours.get(key)
+        for key in differences(ours, theirs)
+        if not key.startswith(("seed", "init_from", *OF_SCORING))
+    }
+    if not found:  # With other settings, the same code behaves differently.
+        found |= _code(model.run, other.run)
+    found |= _data(model.run, other.run) | _start(model.run, other.run)
+    if model.run.history != other.run.history:
+        found["earlier"] = "; ".join(model.run.history) or None
+    return found | {key: stage(model).get(key) for key in differences(stage(model), stage(other))}
+
+
+def stage(model: Model) -> Distinctions:
+    """How far it was trained. Each seed's best checkpoint has a step of its own, and they still belong together."""
+    assert model.run
+    name, steps = Path(model.source).name, model.run.settings["steps"]
+    if name == "best.ckpt" or (model.step is None and name.startswith("step-")):
+        return {"steps": steps, "weights": name}
+    return {"steps": steps if model.step is None else model.step}
+
+
+def _code(run: Run, other: Run) -> Distinctions:
+    shared = (key for key in run.code if key in other.code and not key.startswith("protocol."))
+    return {
+        f"{key}.code": run.code[key].source[:8] for key in shared if not run.code[key].behaves_like(other.code[key])
+    }
+
+
+def _data(run: Run, other: Run) -> Distinctions:
+    ours, theirs = places(run.settings), places(other.settings)
+    elsewhere = {key: ours.get(key) for key in differences(ours, theirs)}
+    data = {key: path for key, path in elsewhere.items() if key.startswith("dataset.")}
+    masks = {key: path for key, path in elsewhere.items() if key.startswith("mask.")}
+    if run.data and other.data:
+        contents = run.data.get("contents", run.data["fingerprint"])[:8]
+        data = {} if same_side(run.data, other.data) else data or {"data": contents}
+    if "mask" in run.masks and "mask" in other.masks:
+        masks = {} if run.masks["mask"] == other.masks["mask"] else masks or {"masks": run.masks["mask"][:8]}
+    return data | masks
+
+
+def _start(run: Run, other: Run) -> Distinctions:
+    ours, theirs = run.start, other.start
+    if not (ours and theirs):
+        return {"init_from": ours and _cell_name(ours.source)} if ours or theirs else {}
+    if ours.digest == theirs.digest if ours.digest and theirs.digest else ours.source == theirs.source:
+        return {}
+    if ours.run and theirs.run:
+        if earlier := distinctions(ours, theirs):
+            return {f"init_from.{key}": value for key, value in earlier.items()}
+        seeds = [each.settings["seed"] for each in (run, ours.run, other, theirs.run)]
+        if seeds[0] == seeds[1] != seeds[2] == seeds[3]:  # Each seed starts from its own run, as in a study.
+            return {}
+    return {"init_from": ours.source if ours.source != theirs.source else f"{ours.source}@{ours.digest}"}
+
+
+def _cell_name(source: str) -> str:
+    path = Path(source)
+    name = path.parent.name if path.name == "weights.safetensors" else path.name
+    return re.sub(r"-seed\d+(.*)-\w{8}$", r"\1", name)
