@@ -18,6 +18,8 @@ from PIL import Image
 ROOT = Path(__file__).parents[1]
 PLUGINS = Path(__file__).parent / "plugins"
 TINY = ["size=tiny", "recipe=basic", "image_size=32", "batch_size=2", "steps=4", "accelerator=cpu"]
+# One convolution, for tests of what happens around training.
+QUICK = [*TINY, "--config-dir", PLUGINS, "model=troublesome", "recipe=reconstruction", "steps=2"]
 
 # Commands are forked from a server that has done the slow imports once.
 PROCESSES = multiprocessing.get_context("forkserver")
@@ -151,3 +153,8 @@ def assert_same_run(first, second):
         )
     for name in ("weights.safetensors", "metrics.csv", "per_image.csv"):
         assert Path(first, name).read_bytes() == Path(second, name).read_bytes(), name
+
+
+def psnr_rows(report):
+    """Each row's label, with its line of report.csv."""
+    return {row["row"]: row for row in read_csv(Path(report, "report.csv")) if row["metric"] == "psnr"}

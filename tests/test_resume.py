@@ -122,6 +122,16 @@ def test_data_may_move_but_not_change(again, photos):
     cli(*again, "dataset.root=moved", "steps=8", "allow_changed_data=true").succeeded()
 
 
+@pytest.mark.parametrize("multirun", [[], ["-m"]])
+def test_without_a_run_dir_moved_data_resumes_the_same_folder(tiny, photos, trained, multirun):
+    command = [*tiny, *multirun, "model=ndmal"]
+    cli(*command, f"dataset.root={shutil.copytree(photos, 'here')}", "steps=3").succeeded()
+    Path("here").rename("there")
+    assert "at step 3, on" in cli(*command, "dataset.root=there", "steps=6").succeeded().output
+    (run,) = Path("runs").glob("ndmal-*")
+    assert (run / "weights.safetensors").read_bytes() == (trained["ndmal"] / "weights.safetensors").read_bytes()
+
+
 @pytest.mark.parametrize("damage", ["truncated", "flipped", "deleted"])
 def test_a_damaged_checkpoint_never_means_a_fresh_start(again, damage):
     last = Path("run/checkpoints/last.ckpt")

@@ -1,8 +1,8 @@
 """What each of a run's parts does with fixed inputs, so that changed code is told from code that was only edited."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -20,8 +20,17 @@ from inpaintlab.masks.combining import regimes_of
 
 SMALL_SIDE = 64
 PROJECTIONS = 4
+# Shares of a tensor's norm. Another processor moves outputs by up to 1e-5, and gradients by 4e-3 as ReLUs flip.
+TOLERANCE, GRADIENT_TOLERANCE = 1e-4, 3e-2
 
 Part = dict[str, Any]
+
+
+class Gradient(NamedTuple):
+    values: Tensor
+
+
+Outputs = Iterator[Tensor | Gradient]
 
 
 def describe_code(settings: dict[str, Any], known: dict[str, Code]) -> dict[str, Code]:
@@ -35,7 +44,7 @@ def describe_code(settings: dict[str, Any], known: dict[str, Code]) -> dict[str,
     return described
 
 
-def _probe_for(key: str, settings: dict[str, Any]) -> Callable[[Part, int], Iterable[Tensor]]:
+def _probe_for(key: str, settings: dict[str, Any]) -> Callable[[Part, int], Outputs]:
     if key.startswith("losses."):
         return partial(_loss_term, settings)
     probes = {"model": _generator, "discriminator": _discriminator, "adversarial.loss": _adversarial}
@@ -43,9 +52,7 @@ def _probe_for(key: str, settings: dict[str, Any]) -> Callable[[Part, int], Iter
     return probes.get(key, _masks)
 
 
-def _try(
-    probe: Callable[[Part, int], Iterable[Tensor]], part: Part, settings: dict[str, Any]
-) -> list[list[float]] | None:
+def _try(probe: Callable[[Part, int], Outputs], part: Part, settings: dict[str, Any]) -> list[list[float]] | None:
     for side in dict.fromkeys([min(SMALL_SIDE, settings["image_size"]), settings["image_size"]]):
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(0)
@@ -56,13 +63,13 @@ def _try(
     return None
 
 
-def _summary(tensor: Tensor) -> list[float]:
+def _summary(output: Tensor | Gradient) -> list[float]:
     """A random projection moves by about the norm of any change, so a few of them stand for the whole tensor."""
+    tensor, tolerance = (output.values, GRADIENT_TOLERANCE) if isinstance(output, Gradient) else (output, TOLERANCE)
     values = tensor.detach().double().flatten().nan_to_num(0, 0, 0).numpy()
     rng = np.random.default_rng(0)
-    return [float(np.sqrt(np.square(values).sum()))] + [
-        float((rng.standard_normal(len(values), np.float32) * values).sum()) for _ in range(PROJECTIONS)
-    ]
+    projections = [float((rng.standard_normal(len(values)) * values).sum()) for _ in range(PROJECTIONS)]
+    return [tolerance * float(np.sqrt(np.square(values).sum())), *projections]
 
 
 def _pictures(side: int, seed: int) -> Tensor:
@@ -79,48 +86,52 @@ def _tensors(output: Any) -> list[Tensor]:
     return [item for item in (output if isinstance(output, (tuple, list)) else [output]) if isinstance(item, Tensor)]
 
 
-def _gradient(outputs: list[Tensor], inputs: list[Tensor]) -> Tensor:
-    """As one vector, in which those that should be zero are not judged by their rounding."""
+def _gradients(outputs: list[Tensor], inputs: list[Tensor]) -> Outputs:
+    """Which inputs get one, and its size for each."""
     total = torch.stack([output.sum() for output in outputs]).sum()
-    gradients = torch.autograd.grad(total, inputs, allow_unused=True, materialize_grads=True)
-    return torch.cat([gradient.flatten() for gradient in gradients])
+    gradients = torch.autograd.grad(total, inputs, allow_unused=True)
+    yield torch.tensor([gradient is not None for gradient in gradients])
+    yield Gradient(torch.stack([gradient.norm() for gradient in gradients if gradient is not None]))
 
 
-def _network(network: nn.Module, *inputs: Tensor) -> Iterator[Tensor]:
+def _network(network: nn.Module, *inputs: Tensor) -> Outputs:
     parameters: list[Tensor] = [parameter for parameter in network.parameters() if parameter.requires_grad]
     with torch.no_grad():
         for parameter in parameters:
             if not parameter.any():  # A layer that starts at zero would hide all that comes before it.
                 parameter.normal_(std=0.1 * (parameter[0].numel() if parameter.ndim > 1 else 1) ** -0.5)
         yield from _tensors(network.eval()(*inputs))
+    if inputs[0].shape[-1] > SMALL_SIDE:  # At full size the rest would hold up the start.
+        return
     outputs = _tensors(network.train()(*inputs))
     yield from outputs
-    yield _gradient(outputs, parameters)
+    yield from _gradients(outputs, parameters)
 
 
-def _generator(part: Part, side: int) -> Iterator[Tensor]:
+def _generator(part: Part, side: int) -> Outputs:
     return _network(build(part, "model"), hide(_pictures(side, 0), _holes(side)), _holes(side))
 
 
-def _discriminator(part: Part, side: int) -> Iterator[Tensor]:
+def _discriminator(part: Part, side: int) -> Outputs:
     image = _pictures(side, 0)
     return _network(build(part, "discriminator"), image, hide(image, _holes(side)), _holes(side))
 
 
-def _loss_term(settings: dict[str, Any], part: Part, side: int) -> Iterator[Tensor]:
+def _loss_term(settings: dict[str, Any], part: Part, side: int) -> Outputs:
     term = build({key: value for key, value in part.items() if key != "weight"}, "losses")
     objective = Objective({"term": (1.0, term)}, settings["vgg"], settings["pretrained"])
     stages = [_pictures(side, seed).requires_grad_() for seed in (1, 2)]
     loss = objective(tuple(stages), _pictures(side, 0), _holes(side))["term"]
-    yield from (loss, _gradient([loss], stages))
+    yield loss
+    yield from _gradients([loss], stages)
 
 
-def _adversarial(part: Part, side: int) -> Iterator[Tensor]:
+def _adversarial(part: Part, side: int) -> Outputs:
     loss, (real, fake) = build(part, "adversarial.loss"), (6 * _pictures(8, seed)[:, :1] - 3 for seed in (0, 1))
     yield from (loss.generator(fake), loss.discriminator(real, fake))
 
 
-def _optimizer(part: Part, side: int) -> Iterator[Tensor]:
+def _optimizer(part: Part, side: int) -> Outputs:
     network = nn.Sequential(nn.Conv2d(3, 8, 3), nn.Conv2d(8, 8, 3))
     before = nn.utils.parameters_to_vector(network.parameters()).detach().clone()
     # Large steps, or the weights' own rounding would be all that is seen of them.
@@ -132,12 +143,12 @@ def _optimizer(part: Part, side: int) -> Iterator[Tensor]:
     yield nn.utils.parameters_to_vector(network.parameters()) - before
 
 
-def _schedule(part: Part, side: int) -> Iterator[Tensor]:
+def _schedule(part: Part, side: int) -> Outputs:
     schedule = build(part, "schedule")
     yield torch.tensor([float(schedule(int(1.5**power) - 1)) for power in range(42)])
 
 
-def _masks(part: Part, side: int) -> Iterator[Tensor]:
+def _masks(part: Part, side: int) -> Outputs:
     for regime in regimes_of(mask_sampler(part)):
         if not isinstance(regime, MaskFolder):  # Those are known by their files.
             rng = np.random.default_rng(0)

@@ -49,20 +49,20 @@ def mask_digests(settings: Settings) -> dict[str, str]:
     return digests
 
 
-def test_inputs(settings: Settings) -> str:
+def scored_inputs(settings: Settings) -> str:
     """Of the images and mask files of an evaluation on a dataset, by which a study tells that one is outdated."""
     return digest([contents_id(build(settings["dataset"], "dataset").val), mask_digests(settings)])
 
 
 def model_of(weights: "Weights") -> Model:
     folder = RunFolder.around(weights.path)
-    run = Run.read(folder) if folder.config.exists() else None
+    run = Run.read(folder) if folder.is_run() else None
     return Model(source=str(weights.path), digest=weights.digest(), step=weights.step, run=run)
 
 
 def training_images(folder: RunFolder, dataset: Settings | None = None, seen: tuple[Path, ...] = ()) -> TrainingImages:
     """Format 1 did not list them, but its data may still be where it was, or be `dataset`."""
-    if not folder.config.exists() or folder.path in seen:
+    if not folder.is_run() or folder.path in seen:
         return TrainingImages.unknown()
     recorded = RecordedSplit(folder.path)
     if listed := recorded.training_images():
@@ -94,14 +94,15 @@ def changed_masks(run: Run, settings: Settings) -> Iterator[str]:
         return {key: path for key, path in places(of).items() if key.startswith(("mask.", "protocol."))}
 
     settings, recorded = run.adopt(settings), run.masks
-    if not recorded and roots(run.settings) != roots(settings):  # Format 1 knows its masks only by their place.
-        if not all(Path(path).exists() for path in roots(run.settings).values()):
-            yield f"the masks: it has no record of what {', '.join(roots(run.settings).values())} held"
-            return
-        recorded = mask_digests(run.settings)
+    before, now = roots(run.settings), roots(settings)
+    if not recorded and before != now:  # Format 1 knows its masks only by their place.
+        if all(Path(path).exists() for path in before.values()):
+            recorded = mask_digests(run.settings)
+        elif [Path(path).name for path in before.values()] != [Path(path).name for path in now.values()]:
+            yield f"the masks: it has no record of what {', '.join(before.values())} held"
     for key, contents in mask_digests(settings).items() if recorded else ():
         if recorded.get(key, contents) != contents:
-            root = next((path for name, path in roots(settings).items() if name.startswith(key)), "its folder")
+            root = next((path for name, path in now.items() if name.startswith(key)), "its folder")
             yield f"the masks of {key}: {root} holds other files than the run had"
 
 
@@ -164,14 +165,18 @@ def has_same_data(folder: RunFolder, run: Run, settings: Settings, thorough: boo
         return True
     if any(changed_masks(run, settings)):
         return False
-    question = [RecordedSplit(folder.path).record, settings["dataset"], thorough]
-    if (key := json.dumps(question)) not in _answers:
+    recorded = RecordedSplit(folder.path)
+    if (key := json.dumps([recorded.record, settings["dataset"], thorough])) not in _answers:
         split = open_dataset(dict(settings))
-        if thorough:
-            for side in (split.listed_train, split.val):
-                file_digests(side, thorough=True)
-        _answers[key] = RecordedSplit(folder.path).find(split, root_of(settings["dataset"])) is not None
+        if thorough and "contents" in recorded.record["train"]:
+            look_at_every_file(split)
+        _answers[key] = recorded.find(split, root_of(settings["dataset"])) is not None
     return _answers[key]
+
+
+def look_at_every_file(split: Split) -> None:
+    for side in (split.listed_train, split.val):
+        file_digests(side, thorough=True)
 
 
 def look_again() -> None:

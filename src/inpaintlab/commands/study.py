@@ -79,7 +79,7 @@ def _needs_scoring(job: Job) -> bool:
             return True
         root = inputs.root_of(job.settings["dataset"])
         is_here = root is None or root.exists()  # It may lie on the nodes alone.
-        return is_here and evaluated.get("inputs") != inputs.test_inputs(job.settings)
+        return is_here and evaluated.get("inputs") != inputs.scored_inputs(job.settings)
     except InpaintlabError:
         return True
 

@@ -139,8 +139,8 @@ def _evaluation(source: str, name: str, test: Job) -> Job:
     """Scores `source` as the training job `test` scores itself."""
     launching = [item for item in test.overrides if key_of(item).startswith(("hydra", "cluster"))]
     (template,), _ = plan("evaluate", [source, "dataset=demo", *launching], False, test.config_dir)
-    shared = {key: test.settings[key] for key in (*TEST_KEYS, "pretrained", "accelerator", "allow_class")}
-    shared["allow_large_holes"] = test.settings["allow_large_holes"]
+    shared = {key: test.settings[key] for key in (*TEST_KEYS, "pretrained", "accelerator", "allow_large_holes")}
+    shared["allow_class"] = test.settings["model"]["_target_"]  # The study itself names it.
     output = test.folder.with_name(f"{name}-{_test_id(test)}")
     own = {"max_images": test.settings["test_images"], "output": str(output), "restart": True}
     return replace(template, settings=template.settings | shared | own)

@@ -4,30 +4,23 @@ import signal
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
-from typing import Any
 
 import torch
 import torch.distributed as dist
 
 from inpaintlab.commands import assemble, devices, inputs, readiness
-from inpaintlab.commands.behaviour import describe_code
 from inpaintlab.commands.builders import open_dataset
 from inpaintlab.commands.config import Settings
 from inpaintlab.commands.resuming import Resumed, require_same_run
 from inpaintlab.commands.scoring import print_results
-from inpaintlab.config.identity import Run
+from inpaintlab.commands.train_record import record_run, record_start
 from inpaintlab.config.schema import Train, validate
-from inpaintlab.data.recorded import RecordedSplit, TrainingImages
-from inpaintlab.data.splits import Split
+from inpaintlab.data.recorded import RecordedSplit
 from inpaintlab.data.unreadable import UnreadableLog, default_limit
 from inpaintlab.errors import STOP_SIGNALS, InpaintlabError, Interrupted
 from inpaintlab.evaluation.cost import describe_generator
 from inpaintlab.evaluation.results import describe_results, write_results
-from inpaintlab.images.contents import file_digests
-from inpaintlab.images.index import SUFFIXES
-from inpaintlab.inference.weights import Weights, read_weights, save_weights
-from inpaintlab.storage.atomic import write_json
-from inpaintlab.storage.records import FORMAT_VERSION, DamagedRecord, read_record
+from inpaintlab.inference.weights import read_weights, save_weights
 from inpaintlab.storage.run_folder import RunFolder
 from inpaintlab.storage.tables import read_table
 from inpaintlab.training.checkpoints import Checkpoints
@@ -35,7 +28,6 @@ from inpaintlab.training.data_watch import DataWatch
 from inpaintlab.training.datamodule import RemainingBatches
 from inpaintlab.training.journal import Journal
 from inpaintlab.training.lifecycle import Cadence, Lifecycle, score_generator
-from inpaintlab.training.provenance import plug_ins, provenance
 from inpaintlab.training.tracking import WandbTracker
 from inpaintlab.training.trainer import make_trainer
 
@@ -46,6 +38,8 @@ def run(plain: Settings) -> None:
         if devices.rank() == 0:
             stack.enter_context(folder.locked())
         folder.require_own()
+        if plain["allow_changed_data"] or (plain["restart"] and not folder.has_progress()):
+            inputs.look_at_every_file(open_dataset(plain))  # A change is expected, so it must not end the run later.
         resumed = require_same_run(folder, plain) if folder.has_progress() else None
         if resumed and resumed.is_unchanged and folder.has_finished(plain["steps"]):
             if devices.rank() == 0:
@@ -102,8 +96,8 @@ def _train(settings: Train, folder: RunFolder, stored: Resumed | None, stack: Ex
 
     journal, watch = None, []
     if devices.rank() == 0:
-        _record_run(settings, split, folder, stored, start)
-        _record_start(settings, folder, module.step, device)
+        record_run(settings, split, folder, stored, start)
+        record_start(settings, folder, module.step, device)
         watch = [DataWatch([split.listed_train, split.val], settings.steps)]
         print(split.summary())
         print(
@@ -143,43 +137,6 @@ def _train(settings: Train, folder: RunFolder, stored: Resumed | None, stack: Ex
 
 def _interrupt(number: int, _: object) -> None:
     raise Interrupted(number)
-
-
-def _record_run(
-    settings: Train, split: Split, folder: RunFolder, stored: Resumed | None, start: Weights | None
-) -> None:
-    plain, recorded = settings.model_dump(), RecordedSplit(folder.path)
-    trained_on = TrainingImages(file_digests(split.train), complete=True)
-    if stored:
-        run = stored.run
-        earlier = inputs.training_images(folder, settings.dataset)
-    else:
-        run = Run(settings=plain, masks=inputs.mask_digests(plain), code=describe_code(plain, {}))
-        earlier = trained_on
-    if start:
-        run.start = inputs.model_of(start)
-        earlier = inputs.training_images(RunFolder.around(start.path), settings.dataset)
-        step = "" if start.step is None else f" at step {start.step}"
-        print(f"Loaded {len(start.tensors):,} tensors from {start.path}{step}")
-    folder.results.unlink(missing_ok=True)  # An extended run's old results are not those of its weights.
-    run.write(folder)
-    folder.write_settings(plain)
-    if not (stored and stored.has_recorded_split):
-        recorded.write(split, trained_on | earlier, SUFFIXES)
-    elif recorded.record["format_version"] < FORMAT_VERSION or recorded.record["val"]["folder"] != str(
-        split.val.folder
-    ):
-        recorded.write(split, trained_on | earlier, recorded.record["suffixes"])
-
-
-def _record_start(settings: Train, folder: RunFolder, step: int, device: torch.device) -> None:
-    folder.update_status(state="running", error=None, **({} if settings.restart else {"restarted": None}))
-    path = folder.path / "provenance.json"
-    starts: list[Any] = []
-    with suppress(DamagedRecord):
-        starts = read_record(path)["starts"]
-    start = provenance(device) | {"step": step, "plug_ins": plug_ins(settings.model_dump())}
-    write_json(path, {"format_version": FORMAT_VERSION, "starts": [*starts, start]})
 
 
 def _print_change(folder: RunFolder) -> None:

@@ -1,24 +1,24 @@
 """What a run is: its deciding settings, the contents of its inputs and the behaviour of its code."""
 
 from collections.abc import Mapping
+from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from pydantic import BaseModel, ValidationError
 
-from inpaintlab.config.settings import deciding
+from inpaintlab.config.settings import OF_SCORING, Flat, deciding, places
 from inpaintlab.errors import InpaintlabError
 from inpaintlab.storage.atomic import write_json
 from inpaintlab.storage.records import FORMAT_VERSION, differences, read_record
 from inpaintlab.storage.run_folder import RunFolder
 
-TOLERANCE = 1e-4  # Of a probe's size. Another processor's rounding stays below it.
-
 
 class Code(BaseModel):
     source: str
-    # For each tensor that the part made from fixed inputs, its norm and a few projections. None if it would not run.
+    # For each tensor that the part made from fixed inputs: a tolerance, then some projections. None if it did not run.
     behaviour: list[list[float]] | None
 
     def behaves_like(self, other: "Code") -> bool:
@@ -27,7 +27,7 @@ class Code(BaseModel):
         if self.behaviour is None or other.behaviour is None or len(self.behaviour) != len(other.behaviour):
             return False
         ours, theirs = np.array(self.behaviour, ndmin=2), np.array(other.behaviour, ndmin=2)
-        return bool((abs(ours - theirs) <= TOLERANCE * ours[:, :1]).all())
+        return bool((abs(ours - theirs) <= ours[:, :1]).all())
 
 
 class Model(BaseModel):
@@ -69,8 +69,20 @@ class Run(BaseModel):
         if source := settings["init_from"]:
             start, parent = Model(source=source), run_at(source, beside=folder)
             if parent and parent.path not in (folder, *descendants):
-                start.run = Run.read(parent, (folder, *descendants))
-        return Run(settings=settings, data=data, start=start, began_in_format=1)
+                with suppress(InpaintlabError):  # Damage to one run must not spread to another.
+                    start.run = Run.read(parent, (folder, *descendants))
+        return Run(settings=settings, data=data, start=start, began_in_format=settings.get("format_version", 1))
+
+    @cached_property
+    def recipe(self) -> Flat:
+        """The settings that make the weights, apart from the seed."""
+        return {
+            key: value for key, value in deciding(self.settings).items() if not key.startswith(("seed", *OF_SCORING))
+        }
+
+    @cached_property
+    def places(self) -> Flat:
+        return places(self.settings)
 
     def write(self, folder: RunFolder) -> None:
         """All but the settings and the data, which have their own files."""
@@ -93,4 +105,4 @@ def run_at(source: str, beside: Path) -> RunFolder | None:
     path = Path(source)
     named = RunFolder.around(path).path if path.suffix in (".ckpt", ".safetensors") else path
     folders = map(RunFolder, (named,) if named.exists() else (beside.parent / named.name,))
-    return next((folder for folder in folders if folder.config.exists()), None)
+    return next((folder for folder in folders if folder.is_run()), None)

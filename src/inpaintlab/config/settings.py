@@ -7,6 +7,7 @@ from inpaintlab.config.schema import OPERATIONAL, Common, Train
 
 MASK_FOLDERS = ("inpaintlab.masks.MaskFolder", "inpaintlab.masks.NvidiaTrain")
 DATASET_PLACES = ("dataset.root", "dataset.val_list")
+OF_SCORING = ("protocol.", "test_images", "val_images", "monitor")  # These leave the weights as they are.
 
 Flat = dict[str, Any]
 

@@ -83,7 +83,12 @@ class RecordedSplit:
         return TrainingImages(arrays["training"], bool(arrays["complete"])) if arrays else None
 
     def holds(self, side: str, images: Listing) -> bool:
-        return len(images) == self.record[side]["images"] and same_side(self.record[side], describe_side(images))
+        recorded = self.record[side]
+        if len(images) != recorded["images"]:
+            return False
+        if "contents" in recorded:
+            return recorded["contents"] == contents_id(images)
+        return recorded["fingerprint"] == fingerprint(images)
 
     def find(self, split: Split, root: Path | None) -> Split | None:
         """The recorded split, if the dataset still holds just that.

@@ -56,12 +56,8 @@ class Split:
         return self.listed_train.select(self._is_duplicate)
 
     @cached_property
-    def _digests(self) -> tuple[contents.Digests, contents.Digests]:
-        return contents.file_digests(self.listed_train), contents.file_digests(self.val)
-
-    @cached_property
     def _is_duplicate(self) -> NDArray[np.bool_]:
-        return contents.among(*self._digests)
+        return contents.among(contents.file_digests(self.listed_train), contents.file_digests(self.val))
 
     def summary(self) -> str:
         text = f"{len(self.train):,} training and {len(self.val):,} validation images, split by {self.rule}"
@@ -73,7 +69,8 @@ class Split:
         return text
 
     def _with_twin(self, number: int) -> str:
-        (train, val), row = self._digests, np.flatnonzero(self._is_duplicate)[number]
+        train, val = contents.file_digests(self.listed_train), contents.file_digests(self.val)
+        row = np.flatnonzero(self._is_duplicate)[number]
         return f"{self.listed_train.name(row)} = {self.val.name(int((val == train[row]).argmax()))}"
 
 

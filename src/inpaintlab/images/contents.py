@@ -3,6 +3,7 @@
 import hashlib
 import os
 import time
+import weakref
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -21,10 +22,12 @@ from inpaintlab.storage.records import cache_folder, digest
 
 Digests = NDArray[np.uint64]
 
-NO_CONTENTS = 0  # The digest of a file that is empty or cannot be opened. It is nobody's duplicate.
+UNREADABLE, EMPTY = 0, 1  # In place of a digest. Such a file is nobody's duplicate.
 CHECKED_AT_ONCE = 50_000  # Asking for the times of more files than this would hold up a start.
 SPOT_CHECKS = 2_000
 CHUNK, SAVED_EVERY, READERS = 500, 200_000, 4
+
+_of_listing: dict[int, Digests] = {}  # A listing stands for one look at its folder, and so do its digests.
 
 
 @dataclass
@@ -44,6 +47,13 @@ def file_digests(images: Listing, thorough: bool = False) -> Digests:
     Files that are added, removed or renamed into place change their folder, which is always noticed. In a listing of
     more than CHECKED_AT_ONCE, only `thorough` is sure to notice a file that was rewritten in place.
     """
+    if thorough or id(images) not in _of_listing:
+        _of_listing[id(images)] = _look_up(images, thorough)
+        weakref.finalize(images, _of_listing.pop, id(images), None)
+    return _of_listing[id(images)]
+
+
+def _look_up(images: Listing, thorough: bool) -> Digests:
     path = cache_folder("index") / f"{digest(os.fsencode(images.folder.resolve()))}-contents-v1.npz"
     cache, suspects = _load(path, images), images
     if not thorough and len(images) > CHECKED_AT_ONCE:
@@ -54,7 +64,7 @@ def file_digests(images: Listing, thorough: bool = False) -> Digests:
     is_stale = (stamps != cache.stamps[suspects.rows]) | (stamps == 0)
     if is_stale.any() or not cache.checked[suspects.rows].all():
         if len(suspects) < len(images) and (is_stale & cache.checked[suspects.rows] & (stamps != 0)).any():
-            return file_digests(images, thorough=True)  # Where a spot check fails, more will have changed.
+            return _look_up(images, thorough=True)  # Where a spot check fails, more will have changed.
         with FileLock(path.with_suffix(".lock")):
             cache = _load(path, images)  # Another process may have done the work meanwhile.
             _update(cache, path, suspects, stamps)
@@ -72,7 +82,7 @@ def among(digests: Digests, others: Digests) -> NDArray[np.bool_]:
         return np.zeros(len(digests), bool)
     ordered = np.sort(others)
     found = ordered[ordered.searchsorted(digests).clip(max=len(ordered) - 1)]
-    return (found == digests) & (digests != NO_CONTENTS)
+    return (found == digests) & (digests > EMPTY)
 
 
 def _load(path: Path, images: Listing) -> _Cache:
@@ -104,8 +114,8 @@ def _update(cache: _Cache, path: Path, images: Listing, stamps: NDArray[np.int64
     with tqdm(desc="indexing contents", total=len(stale), unit="file", leave=False, disable=None, delay=1) as bar:
         for number, (chunk, digests) in enumerate(zip(chunks, results, strict=True), start=1):
             rows = images.rows[chunk]
-            cache.digests[rows], cache.checked[rows] = digests, True
-            cache.stamps[rows] = np.where(digests == NO_CONTENTS, 0, stamps[chunk])
+            cache.digests[rows], cache.checked[rows] = digests, digests != UNREADABLE
+            cache.stamps[rows] = np.where(digests == UNREADABLE, 0, stamps[chunk])
             bar.update(len(chunk))
             if number * CHUNK % SAVED_EVERY == 0:  # A job that is stopped now keeps what it has read.
                 _save(cache, path)
@@ -144,13 +154,12 @@ def _stamps(images: Listing) -> NDArray[np.int64]:
 
 
 def _read(images: Listing) -> Digests:
-    digests = np.full(len(images), NO_CONTENTS, np.uint64)
+    digests = np.full(len(images), UNREADABLE, np.uint64)
     for row, path in enumerate(_paths(images)):
         try:
             with open(path, "rb", buffering=0) as file:  # noqa: PTH123
                 content = file.read()
         except OSError:
             continue
-        if content:
-            digests[row] = int.from_bytes(hashlib.sha256(content).digest()[:8])
+        digests[row] = int.from_bytes(hashlib.sha256(content).digest()[:8]) if content else EMPTY
     return digests

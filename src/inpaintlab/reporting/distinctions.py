@@ -5,11 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from inpaintlab.config.identity import Model, Run
-from inpaintlab.config.settings import deciding, places
 from inpaintlab.data.recorded import same_side
 from inpaintlab.storage.records import differences
-
-OF_SCORING = ("protocol.", "test_images", "val_images", "monitor")  # These leave the weights as they are.
 
 Distinctions = dict[str, Any]  # What differs, with the first model's value.
 
@@ -17,12 +14,8 @@ Distinctions = dict[str, Any]  # What differs, with the first model's value.
 def distinctions(model: Model, other: Model) -> Distinctions:
     """Both must have a run. What format 1 did not record is taken to be the same."""
     assert model.run and other.run
-    ours, theirs = deciding(model.run.settings), deciding(other.run.settings)
-    found = {
-        key: ours.get(key)
-        for key in differences(ours, theirs)
-        if not key.startswith(("seed", "init_from", *OF_SCORING))
-    }
+    ours, theirs = model.run.recipe, other.run.recipe
+    found = {key: ours.get(key) for key in differences(ours, theirs) if key != "init_from"}
     if not found:  # With other settings, the same code behaves differently.
         found |= _code(model.run, other.run)
     found |= _data(model.run, other.run) | _start(model.run, other.run)
@@ -48,7 +41,7 @@ def _code(run: Run, other: Run) -> Distinctions:
 
 
 def _data(run: Run, other: Run) -> Distinctions:
-    ours, theirs = places(run.settings), places(other.settings)
+    ours, theirs = run.places, other.places
     elsewhere = {key: ours.get(key) for key in differences(ours, theirs)}
     data = {key: path for key, path in elsewhere.items() if key.startswith("dataset.")}
     masks = {key: path for key, path in elsewhere.items() if key.startswith("mask.")}
@@ -57,6 +50,8 @@ def _data(run: Run, other: Run) -> Distinctions:
         data = {} if same_side(run.data, other.data) else data or {"data": contents}
     if "mask" in run.masks and "mask" in other.masks:
         masks = {} if run.masks["mask"] == other.masks["mask"] else masks or {"masks": run.masks["mask"][:8]}
+    else:  # As when it resumes, a run of format 1 knows its masks by their folder's name.
+        masks = {key: path for key, path in masks.items() if Path(path or "").name != Path(theirs.get(key, "")).name}
     return data | masks
 
 

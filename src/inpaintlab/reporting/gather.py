@@ -124,6 +124,8 @@ def gather(roots: Sequence[Path]) -> Found:
             _read(RunFolder(folder), found)
         except InpaintlabError as error:
             found.failed.append(Problem(folder, str(error)))
+        except (KeyError, TypeError, ValueError) as error:
+            found.failed.append(Problem(folder, f"its records are damaged: {error!r}"))
     if not found.results and not found.failed:
         raise InpaintlabError(f"Found no runs or results in {', '.join(map(str, roots))}")
     return found

@@ -5,8 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
-from inpaintlab.config.settings import deciding
-from inpaintlab.reporting.distinctions import OF_SCORING, distinctions
+from inpaintlab.reporting.distinctions import distinctions
 from inpaintlab.reporting.gather import Problem, Result
 
 OTHER_DEVICE, OTHER_BATCHES = 1e-3, 2e-6  # How far one model's means may then lie apart.
@@ -36,7 +35,7 @@ def without_repeats(results: Sequence[Result]) -> tuple[list[Result], list[Probl
 
 def _is_repeat(result: Result, other: Result) -> bool:
     ours, theirs = result.model, other.model
-    if ours.run and theirs.run and _trained_differently(result, other):
+    if ours.run and theirs.run and (ours.run.recipe != theirs.run.recipe or result.seed != other.seed):
         return False  # A setting that turned out to change nothing is a finding.
     if ours.digest and theirs.digest:
         return ours.digest == theirs.digest and _agree(result, other, OTHER_DEVICE)
@@ -45,15 +44,6 @@ def _is_repeat(result: Result, other: Result) -> bool:
         return not distinctions(ours, theirs) and _agree(result, other, OTHER_DEVICE)
     same_kind = result.record["evaluated"]["kind"] == other.record["evaluated"]["kind"]
     return same_kind and bool(_shared_metrics(result, other)) and _agree(result, other, OTHER_BATCHES)
-
-
-def _trained_differently(result: Result, other: Result) -> bool:
-    ours, theirs = (
-        {key: value for key, value in deciding(run.settings).items() if not key.startswith(OF_SCORING)}
-        for run in (result.model.run, other.model.run)
-        if run
-    )
-    return ours != theirs
 
 
 def _shared_metrics(result: Result, other: Result) -> set[str]:

@@ -45,9 +45,10 @@ def _seeds(results: list[Result]) -> list[list[Result]]:
 def _are_seeds(result: Result, other: Result) -> bool:
     if result.name != other.name or (result.seed is not None and result.seed == other.seed):
         return False
-    return bool(result.name) or bool(
-        result.model.run and other.model.run and not distinctions(result.model, other.model)
-    )
+    if result.name:  # The user says so.
+        return True
+    ours, theirs = result.model.run, other.model.run
+    return bool(ours and theirs and ours.recipe == theirs.recipe and not distinctions(result.model, other.model))
 
 
 def _labels(firsts: list[Result]) -> list[str]:

@@ -53,8 +53,12 @@ class RunFolder:
 
     @staticmethod
     def around(weights: Path) -> "RunFolder":
-        """The run that a weights file or checkpoint lies in, if its `config` exists."""
+        """The run that a weights file or checkpoint lies in, if `is_run`."""
         return RunFolder(weights.parent.parent if weights.parent.name == "checkpoints" else weights.parent)
+
+    def is_run(self) -> bool:
+        """Weights may also lie beside some other program's config.yaml."""
+        return self.config.is_file() and b"format_version:" in self.config.read_bytes()
 
     def numbered_checkpoints(self) -> list[Path]:
         return sorted(self.checkpoints.glob("step-*.ckpt"))
