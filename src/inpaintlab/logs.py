@@ -1,0 +1,57 @@
+"""Where the messages of `logging.getLogger(__name__)` go: the console, and a run's `train.log`."""
+
+import logging
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+PACKAGE = logging.getLogger("inpaintlab")
+
+
+class _Console(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        from tqdm import tqdm
+
+        is_problem = record.levelno >= logging.WARNING
+        stream = sys.stderr if is_problem else sys.stdout
+        prefix = f"{record.levelname.lower()}: " if is_problem else ""
+        tqdm.write(prefix + record.getMessage(), stream)  # Above any progress bar.
+        stream.flush()
+
+
+@contextmanager
+def to_console() -> Iterator[None]:
+    """News goes to stdout, and warnings and errors to stderr. May be nested."""
+    if any(isinstance(handler, _Console) for handler in PACKAGE.handlers):
+        yield
+        return
+    handler, level, propagate = _Console(), PACKAGE.level, PACKAGE.propagate
+    PACKAGE.addHandler(handler)
+    PACKAGE.setLevel(level or logging.INFO)
+    PACKAGE.propagate = False
+    try:
+        yield
+    finally:
+        PACKAGE.removeHandler(handler)
+        PACKAGE.setLevel(level)
+        PACKAGE.propagate = propagate
+
+
+@contextmanager
+def to_file(path: Path, rank: int = 0) -> Iterator[None]:
+    """Appends our messages, Lightning's, and the traceback of whatever ends the block. Later ranks add only trouble."""
+    handler = logging.FileHandler(path, encoding="utf-8", errors="backslashreplace", delay=True)
+    handler.setFormatter(logging.Formatter(f"%(asctime)s rank {rank} %(levelname)s %(message)s"))
+    handler.setLevel(logging.WARNING if rank else logging.INFO)
+    with ExitStack() as stack:
+        stack.callback(handler.close)
+        for logger in (PACKAGE, logging.getLogger("lightning.pytorch")):
+            logger.addHandler(handler)
+            stack.callback(logger.removeHandler, handler)
+        try:
+            yield
+        except Exception as error:
+            details = {"msg": str(error), "levelname": "ERROR", "exc_info": sys.exc_info()}
+            handler.handle(logging.makeLogRecord(details))
+            raise
