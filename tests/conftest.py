@@ -3,6 +3,7 @@ import os
 # One thread each for parallel test processes; set before torch is imported.
 os.environ["OMP_NUM_THREADS"] = "1"
 os.environ["WANDB_ERROR_REPORTING"] = "false"
+os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
 
 import pytest
 from hypothesis import HealthCheck, settings

@@ -4,17 +4,17 @@ import numpy as np
 import torch
 from support import picture
 
-from inpaintlab.commands import assemble
 from inpaintlab.commands.jobs import plan
 from inpaintlab.config.schema import Train, validate
 from inpaintlab.contracts import Batch
+from inpaintlab.training.acceleration import Acceleration
+from inpaintlab.training.module import InpaintingGAN
 
 
 def build_module(*overrides, device="cpu"):
     (job,), _ = plan("train", ["size=tiny", "image_size=32", "batch_size=4", "vgg=vgg16", *overrides], False, None)
-    settings = validate(Train, job.settings | ({"compile": False} if job.settings["compile"] == "auto" else {}))
-    module = assemble.module(settings, assemble.generator(settings), torch.device(device)).to(device)
-    module.configure_optimizers()
+    module = InpaintingGAN(validate(Train, job.settings)).to(device)
+    module.prepare(Acceleration.of(module.settings, module.device, steps=1))
     return module
 
 
@@ -31,13 +31,13 @@ def gradients_of(module, batch):
     found = {}
 
     def keep(name):
-        def hook(optimizer, *_):
-            found[name] = torch.cat([p.grad.flatten() for p in optimizer.param_groups[0]["params"]])
+        def hook(*_):
+            found[name] = torch.cat([p.grad.flatten() for p in module.updaters[name].parameters])
 
         return module.updaters[name].optimizer.register_step_pre_hook(hook)
 
     hooks = [keep(name) for name in module.updaters]
-    module.training_step(batch)
+    module.update(batch, step=0)
     for hook in hooks:
         hook.remove()
     return found

@@ -147,10 +147,8 @@ def assert_same_run(first, second):
 
     one, other = (torch.load(Path(run, "checkpoints/last.ckpt"), weights_only=True) for run in (first, second))
     torch.testing.assert_close(one["state_dict"], other["state_dict"], rtol=0, atol=0)
-    for name, updater in one["updaters"].items():
-        torch.testing.assert_close(
-            updater["optimizer"]["state"], other["updaters"][name]["optimizer"]["state"], rtol=0, atol=0
-        )
+    states = ([optimizer["state"] for optimizer in checkpoint["optimizer_states"]] for checkpoint in (one, other))
+    torch.testing.assert_close(*states, rtol=0, atol=0)
     for name in ("weights.safetensors", "metrics.csv", "per_image.csv"):
         assert Path(first, name).read_bytes() == Path(second, name).read_bytes(), name
 

@@ -107,11 +107,11 @@ def two_nodes_on_one_gpu():
 def test_a_step_never_waits_for_the_gpu(model, recipe):
     module = build_module(*own_recipe(model), *(["recipe=muon"] if recipe == "muon" else []), device="cuda")
     batch = tree_map(torch.Tensor.cuda, photo_batch(4, 64))
-    for _ in range(18):
-        module.training_step(batch)
+    for step in range(18):
+        module.update(batch, step)
     torch.cuda.set_sync_debug_mode("error")
     try:
-        losses = [module.training_step(batch)["generator"] for _ in range(18)]
+        losses = [module.update(batch, step)[0]["loss/generator"] for step in range(18, 36)]
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert len(set(torch.stack(losses).tolist())) > 9

@@ -7,10 +7,10 @@ from steps import build_module, gradients_of
 from support import PLUGINS, ROOT, choices
 
 import inpaintlab
-from inpaintlab.commands import assemble
 from inpaintlab.commands.jobs import plan
 from inpaintlab.config.schema import Train, validate
 from inpaintlab.contracts import Batch
+from inpaintlab.training.acceleration import Acceleration
 
 
 def variants():
@@ -80,10 +80,10 @@ def test_each_model_takes_a_step_of_each_recipe_with_one_generator_pass(model, r
     networks = [network for network in (module.generator, module.discriminator) if network]
     before = [[p.clone() for p in network.parameters()] for network in networks]
     module.generator.register_forward_hook(lambda *_: passes.append(1))
-    losses = module.training_step(Batch(*inputs(4, 32), torch.arange(4)))
-    assert all(loss.isfinite() for loss in losses.values()) and module.step == len(passes) == 1
-    assert ("discriminator" in losses) == (recipe not in ("reconstruction", "muon"))
-    assert ("r1" in losses) == (recipe == "mswtn")
+    losses, _ = module.update(Batch(*inputs(4, 32), torch.arange(4)), step=0)
+    assert all(loss.isfinite() for loss in losses.values()) and len(passes) == 1
+    assert ("loss/discriminator" in losses) == (recipe not in ("reconstruction", "muon"))
+    assert ("loss/r1" in losses) == (recipe == "mswtn")
     for network, old in zip(networks, before):
         assert all(not torch.equal(p, q) for p, q in zip(network.parameters(), old) if p.ndim > 1)
 
@@ -158,7 +158,9 @@ def test_compiling_keeps_the_fp32_parts_of_the_backward_pass():
 def test_cuda_graphs_are_for_our_own_parts_on_a_gpu():
     def records(device, *overrides):
         (job,), _ = plan("train", overrides, False, PLUGINS)
-        return assemble.records_graphs(validate(Train, job.settings), torch.device(device))
+        return Acceleration.of(
+            validate(Train, job.settings | {"precision": "fp32"}), torch.device(device), 1
+        ).cuda_graphs
 
     assert records("cuda") and records("cuda", "model=troublesome", "cuda_graphs=true")
     assert not records("cpu") and not records("cuda", "cuda_graphs=false")

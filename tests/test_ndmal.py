@@ -118,8 +118,7 @@ def test_offsets_learn_no_faster_than_at_the_papers_rate(rate, offset_rate):
     torch.manual_seed(0)
     ours = inpaintlab.build_generator("ndmal", "size=tiny")
     grouped = copy.deepcopy(ours)
-    updater = Updater(ours, partial(torch.optim.AdamW, lr=rate), None)
-    updater.start(torch.device("cpu"), "fp32")
+    updater = Updater(ours, partial(torch.optim.AdamW, lr=rate), None, "fp32")
     reference = torch.optim.AdamW(
         {"params": [p], "lr": offset_rate if ".offsets." in name else rate} for name, p in grouped.named_parameters()
     )
@@ -127,7 +126,7 @@ def test_offsets_learn_no_faster_than_at_the_papers_rate(rate, offset_rate):
         for one, other in zip(ours.parameters(), grouped.parameters()):
             one.grad = torch.randn_like(one)
             other.grad = one.grad.clone()
-        updater.update(1.0)
+        updater.update(updater.optimizer.step)
         reference.step()
     torch.testing.assert_close(ours.state_dict(), grouped.state_dict(), atol=1e-7, rtol=0)
 

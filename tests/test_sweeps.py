@@ -11,6 +11,7 @@ import pytest
 import torch
 from safetensors.torch import load_file, save_file
 from support import PLUGINS, ROOT, Command, assert_same_run, cli, logged_step, read_csv, read_json
+from wandb_files import as_dict, read_wandb
 
 from inpaintlab.commands.study_plan import plan_study
 
@@ -22,7 +23,7 @@ def record_each_rank():
     """Has every rank write its weights at the end, and the sizes that it reduced."""
     import torch.distributed as dist
 
-    from inpaintlab.training.lifecycle import Lifecycle
+    from inpaintlab.training.callbacks.intervals import Intervals
 
     sizes, all_reduce = [], dist.all_reduce
     dist.all_reduce = lambda tensor, *rest, **named: sizes.append(tensor.numel()) or all_reduce(tensor, *rest, **named)
@@ -32,7 +33,7 @@ def record_each_rank():
         save_file(state, f"rank{trainer.global_rank}-of-{trainer.world_size}.safetensors")
         Path("sizes.json").write_text(json.dumps(sizes)) if trainer.global_rank else None
 
-    Lifecycle.on_train_end = on_train_end
+    Intervals.on_train_end = on_train_end
 
 
 @pytest.mark.parametrize(("model", "discriminator"), [("mswtn", "stylegan2"), ("ndmal", "patchgan")])
@@ -105,26 +106,6 @@ def test_sigterm_saves_the_running_cells_and_ends_the_sweep(tiny, launcher):
     assert sweep.finish().refused("SIGTERM").code == 143
     states = [read_json(path) for path in Path("runs").glob("*/status.json")]
     assert [(status["state"], status["step"] > 1) for status in states] == [("interrupted", True)] * running
-
-
-def read_wandb(path):
-    """The records of an offline run: a 7-byte header, then LevelDB's log format."""
-    from wandb.proto.wandb_internal_pb2 import Record
-
-    content, position, pending = path.read_bytes(), 7, b""
-    while position < len(content):
-        if (room := -position % 32768) and room < 7:
-            position += room
-        length, kind = int.from_bytes(content[position + 4 : position + 6], "little"), content[position + 6]
-        pending += content[position + 7 : position + 7 + length]
-        position += 7 + length
-        if kind in (1, 4):
-            yield Record.FromString(pending)
-            pending = b""
-
-
-def as_dict(items):
-    return {item.key or ".".join(item.nested_key): json.loads(item.value_json) for item in items}
 
 
 def test_a_sweep_leaves_one_offline_wandb_run_for_each_cell(tiny):

@@ -19,7 +19,7 @@ def test_a_run_folder_holds_what_the_manual_says(trained):
     assert [row["step"] for row in rows] == list("0123456") and checkpoint["global_step"] == 6
     assert [bool(row["val/psnr"]) for row in rows] == [True, *[False] * 5, True]
     assert {
-        state["step"].item() for u in checkpoint["updaters"].values() for state in u["optimizer"]["state"].values()
+        state["step"].item() for stored in checkpoint["optimizer_states"] for state in stored["state"].values()
     } == {6}
     assert yaml.safe_load((run / "config.yaml").read_text())["discriminator"]["width"] == 4
     assert read_json(run / "status.json")["state"] == "finished" and read_json(run / "results.json")["n"] == 7
@@ -131,10 +131,15 @@ def test_running_out_of_memory_turns_into_accumulation(tiny):
     torch.testing.assert_close(load_file("a/weights.safetensors"), load_file("b/weights.safetensors"), rtol=0, atol=0)
 
 
-def test_fp16_trains_with_loss_scaling(tiny):
-    cli(*tiny, *TROUBLESOME, "precision=fp16", "run_dir=run").succeeded()
-    updaters = torch.load("run/checkpoints/last.ckpt", weights_only=True)["updaters"]
-    assert all(updater["scaler"]["scale"] > 1 for updater in updaters.values())
+def test_fp16_learns_with_loss_scaling_and_counts_the_steps_that_overflow(tiny):
+    options = "precision=fp16", "losses.l1.weight=100", "steps=20", "ema_half_life=0", "run_dir=run"
+    cli(*tiny, *TROUBLESOME, *options).succeeded()
+    checkpoint, rows = torch.load("run/checkpoints/last.ckpt", weights_only=True), read_csv("run/metrics.csv")
+    taken = checkpoint["optimizer_states"][0]["state"][0]["step"]
+    assert checkpoint["global_step"] == 20 and 8 < taken < 20
+    assert checkpoint["scalers"]["generator"]["scale"] == 2.0 ** (16 - (20 - taken))
+    assert checkpoint["scalers"]["discriminator"]["scale"] > checkpoint["scalers"]["generator"]["scale"]
+    assert float(rows[-1]["val/l1"]) < 0.9 * float(rows[0]["val/l1"])
 
 
 @pytest.mark.parametrize(

@@ -1,1 +1,1 @@
-name: csv
+# metrics.csv is written under every logger.

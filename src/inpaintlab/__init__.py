@@ -18,6 +18,9 @@ _MODULES = {
     "build_generator": "commands.builders",
     "build_mask_sampler": "commands.builders",
     "load": "inference.inpainter",
+    "build_module": "commands.builders",
+    "build_datamodule": "commands.builders",
+    "InpaintingGAN": "training.module",
 }
 
 

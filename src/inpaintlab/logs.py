@@ -3,7 +3,7 @@
 import logging
 import sys
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 PACKAGE = logging.getLogger("inpaintlab")
@@ -18,6 +18,19 @@ class _Console(logging.Handler):
         prefix = f"{record.levelname.lower()}: " if is_problem else ""
         tqdm.write(prefix + record.getMessage(), stream)  # Above any progress bar.
         stream.flush()
+
+
+class _File(logging.FileHandler):
+    def emit(self, record: logging.LogRecord) -> None:
+        with suppress(OSError):
+            super().emit(record)
+
+    def handleError(self, record: logging.LogRecord) -> None:
+        """A full disk is reported by whatever cannot be saved."""
+
+    def close(self) -> None:
+        with suppress(OSError):
+            super().close()
 
 
 @contextmanager
@@ -41,7 +54,7 @@ def to_console() -> Iterator[None]:
 @contextmanager
 def to_file(path: Path, rank: int = 0) -> Iterator[None]:
     """Appends our messages, Lightning's, and the traceback of whatever ends the block. Later ranks add only trouble."""
-    handler = logging.FileHandler(path, encoding="utf-8", errors="backslashreplace", delay=True)
+    handler = _File(path, encoding="utf-8", errors="backslashreplace", delay=True)
     handler.setFormatter(logging.Formatter(f"%(asctime)s rank {rank} %(levelname)s %(message)s"))
     handler.setLevel(logging.WARNING if rank else logging.INFO)
     with ExitStack() as stack:

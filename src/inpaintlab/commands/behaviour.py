@@ -8,8 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from inpaintlab.commands import assemble
-from inpaintlab.commands.builders import build, mask_sampler
+from inpaintlab.config.builders import build, build_optimizer, mask_sampler
 from inpaintlab.config.identity import Code
 from inpaintlab.config.settings import code_parts
 from inpaintlab.config.sources import source_digests
@@ -135,7 +134,7 @@ def _optimizer(part: Part, side: int) -> Outputs:
     network = nn.Sequential(nn.Conv2d(3, 8, 3), nn.Conv2d(8, 8, 3))
     before = nn.utils.parameters_to_vector(network.parameters()).detach().clone()
     # Large steps, or the weights' own rounding would be all that is seen of them.
-    optimizer = assemble._optimizer(part | ({"lr": 0.1} if "lr" in part else {}))(list(network.parameters()))
+    optimizer = build_optimizer(part | ({"lr": 0.1} if "lr" in part else {}), list(network.parameters()))
     for _ in range(3):
         for parameter in network.parameters():
             parameter.grad = torch.randn_like(parameter)

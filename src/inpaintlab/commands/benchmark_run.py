@@ -1,23 +1,26 @@
 """The work that a benchmark times, for one model and its peers."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
 import torch
 from torch import nn
 
-from inpaintlab.commands import assemble, devices
-from inpaintlab.commands.builders import build, mask_sampler
+from inpaintlab.config import devices
+from inpaintlab.config.builders import mask_sampler
 from inpaintlab.config.schema import Benchmark
 from inpaintlab.contracts import Batch, hide
 from inpaintlab.data.training_set import draws
 from inpaintlab.evaluation.cost import count_flops, describe_generator
 from inpaintlab.evaluation.timing import Work, arithmetic_limit, peak_memory, time_in_turn
 from inpaintlab.inference.filling import compile_for_inference
-from inpaintlab.layers.precision import autocast, resolve_precision
+from inpaintlab.layers.precision import autocast
+from inpaintlab.training.acceleration import Acceleration
+from inpaintlab.training.datamodule import InpaintingData
 from inpaintlab.training.module import InpaintingGAN
+from inpaintlab.training.networks import build_generator
 from inpaintlab.training.provenance import provenance
 
 SAMPLES = 200  # Images or masks in one timing of the loader.
@@ -25,14 +28,15 @@ PASSES = {"inference": 1, "backward": 3}  # A backward pass costs two forward on
 
 
 def measure(settings: Benchmark, peers: list[Benchmark], peer_masks: list[Benchmark]) -> dict[str, Any]:
-    device = devices.own_device(settings)
-    devices.use_fast_kernels(settings.deterministic)
+    with devices.fast_kernels(settings.deterministic):
+        return _measure(settings, peers, peer_masks, devices.own_device(settings))
+
+
+def _measure(
+    settings: Benchmark, peers: list[Benchmark], peer_masks: list[Benchmark], device: torch.device
+) -> dict[str, Any]:
     plain = {"precision": "fp32", "compile": False, "cuda_graphs": False}
-    tuned = {
-        "precision": resolve_precision(settings.precision, device),
-        "compile": assemble.compiles(settings, device),
-        "cuda_graphs": assemble.records_graphs(settings, device),
-    }
+    tuned = asdict(Acceleration.of(settings, device, settings.steps))
     variants = [
         *(peer.model_copy(update=plain) for peer in peers),
         *(settings.model_copy(update=o) for o in (plain, tuned)),
@@ -48,7 +52,7 @@ def measure(settings: Benchmark, peers: list[Benchmark], peer_masks: list[Benchm
         record["limit_gflops"] = {p: arithmetic_limit(device, p) for p in {"fp32", str(tuned["precision"])}}
         print("Arithmetic limit, GFLOP/s:", ", ".join(f"{p} {rate:.0f}" for p, rate in record["limit_gflops"].items()))
         for variant in (*peers, settings):
-            cost = describe_generator(assemble.generator(variant).to(device).eval(), settings.image_size)
+            cost = describe_generator(build_generator(variant).to(device).eval(), settings.image_size)
             record["models"][variant.labels["model"]] = cost
             print(f"{variant.labels['model']}: {cost['parameters']:,} parameters, {cost['gmac']:.2f} GMAC")
 
@@ -116,8 +120,7 @@ def _batch(settings: Benchmark, device: torch.device) -> Batch:
     return Batch(image.to(device), mask.to(device), torch.arange(count))
 
 
-def _generator(settings: Benchmark, device: torch.device) -> nn.Module:
-    generator = assemble.generator(settings)
+def _as_if_trained(generator: nn.Module, device: torch.device) -> nn.Module:
     # Layers that start at zero, such as deformable offsets, would have it easier than in a trained model.
     for parameter in generator.parameters():
         if parameter.ndim > 1 and not parameter.any():
@@ -127,7 +130,7 @@ def _generator(settings: Benchmark, device: torch.device) -> nn.Module:
 
 def _inference(settings: Benchmark, batch: Batch) -> Work:
     device = batch.image.device
-    generator = _generator(settings, device).requires_grad_(False).eval()
+    generator = _as_if_trained(build_generator(settings), device).requires_grad_(False).eval()
     call = compile_for_inference(generator) if settings.compile else generator
 
     def work() -> None:
@@ -139,7 +142,7 @@ def _inference(settings: Benchmark, batch: Batch) -> Work:
 
 def _backward(settings: Benchmark, batch: Batch) -> Work:
     device = batch.image.device
-    generator = _generator(settings, device)
+    generator = _as_if_trained(build_generator(settings), device)
     call = torch.compile(generator, dynamic=False) if settings.compile else generator
 
     def work() -> None:
@@ -152,8 +155,9 @@ def _backward(settings: Benchmark, batch: Batch) -> Work:
 
 
 def _module(settings: Benchmark, device: torch.device) -> InpaintingGAN:
-    module = assemble.module(settings, _generator(settings, device), device).to(device)
-    module.configure_optimizers()
+    module = InpaintingGAN(settings).to(device)
+    _as_if_trained(module.generator, device)
+    module.prepare(Acceleration.of(settings, device, settings.steps))
     return module
 
 
@@ -164,14 +168,14 @@ class _Step:
     with_r1: bool = False
 
     def __call__(self) -> None:
-        self.module.step = 0 if self.with_r1 else 1
-        self.module.training_step(self.batch)
+        self.module.update(self.batch, step=0 if self.with_r1 else 1)
 
     def without_replay(self) -> None:
         """A replayed CUDA graph shows neither its memory nor its operations."""
-        graphs, self.module.graphs = self.module.graphs, None
+        passes = self.module.gan_step.passes
+        graphs, passes.graphs = passes.graphs, None
         self()
-        self.module.graphs = graphs
+        passes.graphs = graphs
 
 
 def _masks(settings: Benchmark) -> Work:
@@ -185,7 +189,7 @@ def _masks(settings: Benchmark) -> Work:
 
 
 def _loader(settings: Benchmark) -> Work:
-    samples = assemble.training_set(settings, build(settings.dataset, "dataset"))
+    samples = InpaintingData(settings).training_set
     requests = draws(len(samples.images), settings.seed, 8, range(2**40))
 
     def work() -> None:

@@ -4,9 +4,10 @@ from contextlib import suppress
 from pathlib import Path
 
 from inpaintlab.commands import inputs
-from inpaintlab.commands.builders import build
 from inpaintlab.commands.config import Settings
-from inpaintlab.commands.scoring import inverted_masks, mask_sets
+from inpaintlab.commands.scoring import inverted_masks
+from inpaintlab.config.builders import build
+from inpaintlab.config.mask_sets import mask_sets
 from inpaintlab.config.schema import Evaluate
 from inpaintlab.config.settings import MASK_FOLDERS
 from inpaintlab.data.recorded import RecordedSplit

@@ -8,11 +8,12 @@ from typing import Any
 import torch.distributed as dist
 from tqdm import tqdm
 
-from inpaintlab.commands import devices, inputs
+from inpaintlab.commands import inputs
 from inpaintlab.commands.config import Settings
 from inpaintlab.commands.evaluate_cases import build_cases, find_originals
 from inpaintlab.commands.evaluate_output import keep_other_results, require_free, require_same_model
 from inpaintlab.commands.scoring import print_results
+from inpaintlab.config import devices
 from inpaintlab.config.schema import Evaluate, validate
 from inpaintlab.data.loading import load
 from inpaintlab.evaluation.cases import Cases

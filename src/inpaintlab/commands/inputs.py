@@ -7,7 +7,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from inpaintlab.commands.builders import OWN_DATASETS, build, mask_sampler, open_dataset
+from inpaintlab.config.builders import OWN_DATASETS, build, mask_sampler, open_dataset
 from inpaintlab.config.identity import Model, Run, run_at
 from inpaintlab.config.settings import places
 from inpaintlab.data.recorded import RecordedSplit, TrainingImages

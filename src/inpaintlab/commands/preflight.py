@@ -5,13 +5,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 
-from inpaintlab.commands import assemble, readiness
-from inpaintlab.commands.builders import open_dataset
+from inpaintlab.commands import readiness
 from inpaintlab.commands.jobs import Job
 from inpaintlab.commands.resuming import require_same_run
-from inpaintlab.commands.scoring import mask_sets
+from inpaintlab.config.builders import open_dataset
+from inpaintlab.config.mask_sets import mask_sets
 from inpaintlab.config.schema import Train, validate
 from inpaintlab.data import audit
 from inpaintlab.data.prepare import shared_in_source
@@ -25,6 +24,9 @@ from inpaintlab.masks import MaskFolder
 from inpaintlab.masks.combining import regimes_of
 from inpaintlab.storage.records import digest
 from inpaintlab.storage.run_folder import RunFolder
+from inpaintlab.training import networks
+from inpaintlab.training.datamodule import InpaintingData
+from inpaintlab.training.trainer import user_callbacks
 
 SHEET_SIDE = 6
 MASKS_DRAWN = 500
@@ -46,7 +48,8 @@ class Preflight:
         checks: list[tuple[tuple[str, ...], Callable[[], Any]]] = [
             (("run_dir",), lambda: _check_folder(plain, awaited)),
             (("model", "init_from"), lambda: _check_generator(settings, awaited)),
-            (recipe, lambda: assemble.module(settings, torch.nn.Linear(1, 1), torch.device("cpu")) and None),
+            (recipe, lambda: _check_recipe(settings)),
+            (("callbacks",), lambda: _check_callbacks(settings)),
             (("schedule", "steps"), lambda: readiness.require_learning_from(0, settings)),
             (("dataset",), lambda: self._check_images(_split(settings), most)),
             (("dataset", "mask"), lambda: self._check_samples(settings, job)),
@@ -74,7 +77,7 @@ class Preflight:
         return audit.image_problems(split.train.sample(most), split.val) + shared_in_source(split)
 
     def _check_samples(self, settings: Train, job: Job) -> list[str]:
-        samples = assemble.training_set(settings, _split(settings))
+        samples = InpaintingData(settings).training_set
         count = MASKS_DRAWN if self.thorough else 1
         holes, tiles = [], []
         for index, position in next(draws(len(samples.images), settings.seed, count, range(1))):
@@ -113,11 +116,23 @@ def _check_new_run(settings: Train) -> list[str]:
 
 
 def _check_generator(settings: Train, awaited: frozenset[str]) -> None:
-    generator = assemble.generator(settings)
+    generator = networks.build_generator(settings)
     if settings.init_from and settings.init_from not in awaited:
         read_weights(settings.init_from).load_into(generator)
 
 
+def _check_recipe(settings: Train) -> None:
+    networks.build_objective(settings)
+    networks.build_adversary(settings)
+    networks.optimizer_maker(settings.optimizer)
+
+
+def _check_callbacks(settings: Train) -> None:
+    user_callbacks(settings, [])
+
+
 def _check_protocol(settings: Train) -> None:
-    _, test = assemble.evaluators(settings, _split(settings), workers=0)
+    data = InpaintingData(settings)
+    data.setup("fit")
+    test = data.test
     readiness.require_readable(test.cases, settings)

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from filelock import FileLock
 from joblib import Parallel, delayed
 
-from inpaintlab.commands.builders import build, mask_sampler
 from inpaintlab.commands.inputs import mask_digests
 from inpaintlab.commands.scoring import inverted_masks
+from inpaintlab.config.builders import build, mask_sampler
 from inpaintlab.config.schema import Train
 from inpaintlab.errors import InpaintlabError
 from inpaintlab.evaluation.cases import Cases

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from inpaintlab.commands import inputs
-from inpaintlab.commands.builders import open_dataset
+from inpaintlab.config.builders import open_dataset
 from inpaintlab.config.identity import Run
 from inpaintlab.config.settings import code_parts, targets_of
 from inpaintlab.config.sources import source_digests

@@ -8,41 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from inpaintlab.commands.builders import mask_sampler
-from inpaintlab.config.schema import Protocol
 from inpaintlab.data import audit
-from inpaintlab.errors import InpaintlabError
 from inpaintlab.evaluation.cases import GivenMasks
 from inpaintlab.evaluation.cautions import cautions
 from inpaintlab.images.decoding import UnreadableImage
-from inpaintlab.images.listing import Listing
-from inpaintlab.masks import MaskFolder, Mixture, Sampler
+from inpaintlab.masks import MaskFolder, Sampler
 from inpaintlab.masks.combining import regimes_of
 
 POLARITY_DRAWS, POLARITY_SIDE = 64, 128
-
-
-def mask_sets(protocol: Protocol, images: Listing) -> dict[str, Sampler]:
-    """A run's paired masks stand in for the protocol's, if each of the images has one."""
-    sets = {name: _for_images(mask_sampler(part), images) for name, part in protocol.masks.items()}
-    if not isinstance(protocol.own_masks, dict):
-        return sets
-    own = _for_images(mask_sampler(protocol.own_masks), images)
-    try:
-        if isinstance(own, GivenMasks):
-            own.partners.require_all(images)
-    except InpaintlabError as error:
-        print(f"warning: {error}. Validation uses the masks {', '.join(sets)} instead.", file=sys.stderr)
-        return sets
-    return sets | {"folder": own} if "folder" in sets else {"given": own}
-
-
-def _for_images(sampler: Sampler, images: Listing) -> Sampler:
-    if isinstance(sampler, Mixture) and sampler.paired:
-        return Mixture([_for_images(regime, images) for regime in sampler.regimes], sampler.shares.tolist())
-    if isinstance(sampler, MaskFolder) and sampler.paired:
-        return GivenMasks(sampler.partners(images.folder.name), sampler.hole)
-    return sampler
 
 
 def inverted_masks(samplers: Iterable[Sampler], key: str) -> list[str]:

@@ -3,22 +3,21 @@
 import argparse
 from collections.abc import Sequence
 
-from inpaintlab.commands.builders import build, mask_sampler, open_dataset
 from inpaintlab.commands.inputs import look_again
 from inpaintlab.commands.jobs import Job, plan_from
 from inpaintlab.commands.placement import is_one_of_many
 from inpaintlab.commands.restart import restart
 from inpaintlab.commands.resuming import require_same_settings
 from inpaintlab.commands.sweep import run_jobs
+from inpaintlab.config import loggers
+from inpaintlab.config.builders import build, mask_sampler, open_dataset
 from inpaintlab.storage.run_folder import RunFolder
 from inpaintlab.training.schedules import require_learning
 
 
 def require_logins(jobs: Sequence[Job]) -> None:
-    for mode in {job.settings["logger"]["mode"] for job in jobs if job.settings["logger"]["name"] == "wandb"}:
-        from inpaintlab.training.tracking import require_login
-
-        require_login(mode)
+    for job in jobs:
+        loggers.require_logins(job.settings["logger"])
 
 
 def _fail_fast(job: Job) -> None:

@@ -1,5 +1,6 @@
 """What a run writes down at each start: what it is, and where it runs."""
 
+import logging
 from contextlib import suppress
 from typing import Any
 
@@ -20,6 +21,8 @@ from inpaintlab.storage.records import FORMAT_VERSION, DamagedRecord, read_recor
 from inpaintlab.storage.run_folder import RunFolder
 from inpaintlab.training.provenance import plug_ins, provenance
 
+log = logging.getLogger(__name__)
+
 
 def record_run(settings: Train, split: Split, folder: RunFolder, stored: Resumed | None, start: Weights | None) -> None:
     plain, recorded = settings.model_dump(), RecordedSplit(folder.path)
@@ -34,7 +37,7 @@ def record_run(settings: Train, split: Split, folder: RunFolder, stored: Resumed
         run.start = inputs.model_of(start)
         earlier = inputs.training_images(RunFolder.around(start.path), settings.dataset)
         step = "" if start.step is None else f" at step {start.step}"
-        print(f"Loaded {len(start.tensors):,} tensors from {start.path}{step}")
+        log.info(f"Loaded {len(start.tensors):,} tensors from {start.path}{step}")
     folder.results.unlink(missing_ok=True)  # An extended run's old results are not those of its weights.
     run.write(folder)
     folder.write_settings(plain)

@@ -1,38 +1,60 @@
 """One rank of one training run, from its settings to its test results."""
 
+import logging
 import signal
-from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager, suppress
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 import torch
 import torch.distributed as dist
+from lightning.pytorch import Callback
 
-from inpaintlab.commands import assemble, devices, inputs, readiness
-from inpaintlab.commands.builders import open_dataset
+from inpaintlab import logs
+from inpaintlab.commands import inputs, readiness
 from inpaintlab.commands.config import Settings
 from inpaintlab.commands.resuming import Resumed, require_same_run
 from inpaintlab.commands.scoring import print_results
 from inpaintlab.commands.train_record import record_run, record_start
+from inpaintlab.config import devices
+from inpaintlab.config.builders import open_dataset
+from inpaintlab.config.loggers import logger_parts
 from inpaintlab.config.schema import Train, validate
 from inpaintlab.data.recorded import RecordedSplit
 from inpaintlab.data.unreadable import UnreadableLog, default_limit
 from inpaintlab.errors import STOP_SIGNALS, InpaintlabError, Interrupted
 from inpaintlab.evaluation.cost import describe_generator
+from inpaintlab.evaluation.evaluator import Evaluator, Score
 from inpaintlab.evaluation.results import describe_results, write_results
 from inpaintlab.inference.weights import read_weights, save_weights
 from inpaintlab.storage.run_folder import RunFolder
 from inpaintlab.storage.tables import read_table
-from inpaintlab.training.checkpoints import Checkpoints
-from inpaintlab.training.data_watch import DataWatch
-from inpaintlab.training.datamodule import RemainingBatches
-from inpaintlab.training.journal import Journal
-from inpaintlab.training.lifecycle import Cadence, Lifecycle, score_generator
-from inpaintlab.training.tracking import WandbTracker
-from inpaintlab.training.trainer import make_trainer
+from inpaintlab.training.build import build_module
+from inpaintlab.training.callbacks.data_watch import DataWatch
+from inpaintlab.training.checkpoint_io import AtomicCheckpointIO
+from inpaintlab.training.datamodule import InpaintingData
+from inpaintlab.training.loggers import LoggedRun, build_logger, finish_loggers
+from inpaintlab.training.module import InpaintingGAN
+from inpaintlab.training.networks import architecture
+from inpaintlab.training.trainer import ONE_EPOCH, quiet_lightning, run_trainer, trial_trainer, user_callbacks
+
+log = logging.getLogger(__name__)
 
 
-def run(plain: Settings) -> None:
+def run(plain: Settings, callbacks: Sequence[Callback] = ()) -> None:
+    """`callbacks` come after those of the settings."""
+    with logs.to_console(), quiet_lightning(), devices.fast_kernels(plain["deterministic"]):
+        if plain["trainer"].get("fast_dev_run"):
+            _try_out(validate(Train, plain), callbacks)
+        else:
+            _run_in_folder(plain, callbacks)
+    if dist.is_initialized():
+        dist.destroy_process_group()
+
+
+def _run_in_folder(plain: Settings, callbacks: Sequence[Callback]) -> None:
     folder = RunFolder(Path(plain["run_dir"]))
     with ExitStack() as stack:
         if devices.rank() == 0:
@@ -44,16 +66,15 @@ def run(plain: Settings) -> None:
         if resumed and resumed.is_unchanged and folder.has_finished(plain["steps"]):
             if devices.rank() == 0:
                 resumed.run.write(folder)  # Its code was edited and does the same, which need not be tried again.
-                print(f"{folder.path} is finished. Raise steps to go on.", flush=True)
+                log.info(f"{folder.path} is finished. Raise steps to go on.")
             return
         if devices.rank() == 0:
             stack.enter_context(_recording_the_end(folder, plain))
+        stack.enter_context(logs.to_file(folder.log, devices.rank()))
         try:
-            _train(validate(Train, resumed.run.settings if resumed else plain), folder, resumed, stack)
+            _train(validate(Train, resumed.run.settings if resumed else plain), folder, resumed, callbacks, stack)
         except torch.OutOfMemoryError as error:
             raise InpaintlabError("The GPU is out of memory. Try activation_checkpointing=true.") from error
-    if dist.is_initialized():
-        dist.destroy_process_group()
 
 
 @contextmanager
@@ -70,79 +91,117 @@ def _recording_the_end(folder: RunFolder, plain: Settings) -> Iterator[None]:
         raise
 
 
-def _train(settings: Train, folder: RunFolder, stored: Resumed | None, stack: ExitStack) -> None:
+def _train(
+    settings: Train, folder: RunFolder, stored: Resumed | None, callbacks: Sequence[Callback], stack: ExitStack
+) -> None:
     device = devices.own_device(settings)
-    devices.use_fast_kernels(settings.deterministic)
-    workers = devices.loader_workers(settings, device)
+    data = _open_data(settings, folder, stored)
+    module, checkpoint_io = InpaintingGAN(settings), AtomicCheckpointIO()
+    start = read_weights(settings.init_from) if settings.init_from and not stored else None
+    if start:
+        module.start_from(start)
+    step = _stored_step(folder, checkpoint_io, settings.steps) if stored else 0
+    _require_ready(settings, data, step, has_begun=bool(stored))
+    callbacks = user_callbacks(settings, callbacks)
+
+    run, loggers = LoggedRun(folder, settings, step), None
+    if devices.rank() == 0:
+        record_run(settings, data.split, folder, stored, start)
+        record_start(settings, folder, step, device)
+        log.info(data.split.summary())
+        log.info(f"{'Resuming' if stored else 'Starting'} {folder.path} at step {step}, on {device.type}")
+        callbacks = [*callbacks, DataWatch([data.split.listed_train, data.split.val])]
+        loggers = []
+        stack.callback(finish_loggers, loggers, None)
+        for key, part in logger_parts(settings.logger).items():
+            loggers.append(build_logger(key, part, run))
+
+    trainer = run_trainer(run, device, callbacks, loggers, checkpoint_io)
+    trainer.fit(module, datamodule=data, ckpt_path=folder.last_checkpoint if stored else None)
+    with _stopping_at_once():  # All is saved.
+        data.test.workers = devices.loader_workers(settings, device)
+        scores = data.test.run(module.inference_generator.to(device).eval(), device, progress=True)
+        if loggers is not None and scores:
+            results = _write_results(settings, folder, module, data.test, scores)
+            finish_loggers(loggers, results)
+            _announce_the_end(settings, folder, data, results)
+
+
+def _try_out(settings: Train, callbacks: Sequence[Callback]) -> None:
+    trainer = trial_trainer(settings, devices.own_device(settings), user_callbacks(settings, callbacks))
+    trainer.fit(build_module(settings), datamodule=InpaintingData(settings, steps_per_epoch=ONE_EPOCH))
+    if trainer.is_global_zero:
+        log.info(f"fast_dev_run reached step {trainer.global_step} and validated. Nothing was saved.")
+
+
+def _open_data(settings: Train, folder: RunFolder, stored: Resumed | None) -> InpaintingData:
     split = stored.split if stored else open_dataset(settings.model_dump())
     readiness.refuse(readiness.monitor_problems(settings, len(split.val)), has_begun=bool(stored))
     limit = default_limit(len(split.train)) if settings.max_unreadable is None else settings.max_unreadable
-    unreadable = UnreadableLog(folder.path / "unreadable.txt", limit)
-    samples = assemble.training_set(settings, split, unreadable)
-
-    generator = assemble.generator(settings)
-    start = read_weights(settings.init_from) if settings.init_from and not stored else None
-    if start:
-        start.load_into(generator)
-    module = assemble.module(settings, generator, device)
-    validation, test = assemble.evaluators(settings, split, workers)
-    checkpoints = Checkpoints(folder, assemble.architecture(settings), settings.keep_checkpoints)
-    resumed = checkpoints.restore(module)
-    if module.step > settings.steps:
-        raise InpaintlabError(f"{folder.path} is at step {module.step}, past steps={settings.steps}")
-    readiness.require_learning_from(module.step, settings)
-    readiness.require_readable(test.cases, settings)
-    readiness.refuse(readiness.polarity_problems(settings, test.cases), has_begun=bool(stored))
-
-    journal, watch = None, []
-    if devices.rank() == 0:
-        record_run(settings, split, folder, stored, start)
-        record_start(settings, folder, module.step, device)
-        watch = [DataWatch([split.listed_train, split.val], settings.steps)]
-        print(split.summary())
-        print(
-            f"{'Resuming' if resumed else 'Starting'} {folder.path} at step {module.step}, on {device.type}", flush=True
-        )
-        tracker = WandbTracker(folder, settings.model_dump()) if settings.logger["name"] == "wandb" else None
-        journal = Journal(folder, module.step if resumed else None, settings.steps, settings.batch_size, tracker)
-        stack.callback(journal.close)
-
-    cadence = Cadence(
-        settings.steps, settings.log_every, settings.val_every, settings.checkpoint_every, settings.checkpoint_minutes
-    )
-    lifecycle = Lifecycle(cadence, checkpoints, validation, settings.monitor, journal, resumed)
-    with closing(RemainingBatches(samples, settings.batch_size, range(module.step, settings.steps), workers)) as data:
-        make_trainer(device, settings.devices, settings.nodes, [*watch, lifecycle]).fit(module, datamodule=data)
-
-    for number in STOP_SIGNALS:  # All is saved, so the test can stop at once.
-        signal.signal(number, _interrupt)
-    scores = score_generator(test, module.to(device), progress=True)
-    if journal and scores:
-        if not folder.weights.exists():  # Deleted since the last checkpoint, with no step left to save it again.
-            save_weights(folder.weights, module.inference_generator, checkpoints.architecture, module.step)
-        evaluated = {"kind": "run", "weights": read_weights(folder.weights).digest(), "step": module.step}
-        evaluated |= describe_generator(module.inference_generator, settings.image_size)
-        trained_on = RecordedSplit(folder.path).training_images()
-        results = describe_results(test, scores, settings.protocol.name, settings.protocol.bands, evaluated, trained_on)
-        write_results(folder.path, results, scores)
-        journal.close(results)
-        folder.update_status(state="finished", step=module.step, unreadable_images=len(unreadable.entries()))
-        if settings.init_from:
-            _print_change(folder)
-        print_results(results, folder.path)
-        if unreadable.entries():
-            print(f"{len(unreadable.entries())} unreadable training files were replaced: {unreadable.path}")
-        print(f"Pictures: {folder.path / 'samples'}", flush=True)
+    return InpaintingData(settings, split, UnreadableLog(folder.path / "unreadable.txt", limit), ONE_EPOCH)
 
 
-def _interrupt(number: int, _: object) -> None:
-    raise Interrupted(number)
+def _stored_step(folder: RunFolder, checkpoint_io: AtomicCheckpointIO, steps: int) -> int:
+    try:
+        step = checkpoint_io.read_ahead(folder.last_checkpoint)
+    except InpaintlabError as error:
+        raise InpaintlabError(f"{error} {folder.recovery_hint()}") from error
+    if step > steps:
+        raise InpaintlabError(f"{folder.path} is at step {step}, past steps={steps}")
+    return step
 
 
-def _print_change(folder: RunFolder) -> None:
+def _require_ready(settings: Train, data: InpaintingData, step: int, has_begun: bool) -> None:
+    data.setup("fit")
+    readiness.require_learning_from(step, settings)
+    readiness.require_readable(data.test.cases, settings)
+    readiness.refuse(readiness.polarity_problems(settings, data.test.cases), has_begun)
+
+
+@contextmanager
+def _stopping_at_once() -> Iterator[None]:
+    def interrupt(number: int, _: object) -> None:
+        raise Interrupted(number)
+
+    with ExitStack() as stack:
+        for number in STOP_SIGNALS if threading.current_thread() is threading.main_thread() else ():
+            stack.callback(signal.signal, number, signal.signal(number, interrupt))
+        yield
+
+
+def _write_results(
+    settings: Train, folder: RunFolder, module: InpaintingGAN, test: Evaluator, scores: list[Score]
+) -> dict[str, Any]:
+    generator, step = module.inference_generator, module.global_step
+    if not folder.weights.exists():  # Deleted since the last checkpoint, with no step left to save it again.
+        save_weights(folder.weights, generator, architecture(settings), step)
+    evaluated = {"kind": "run", "weights": read_weights(folder.weights).digest(), "step": step}
+    evaluated |= describe_generator(generator, settings.image_size)
+    trained_on = RecordedSplit(folder.path).training_images()
+    results = describe_results(test, scores, settings.protocol.name, settings.protocol.bands, evaluated, trained_on)
+    write_results(folder.path, results, scores)
+    return results
+
+
+def _announce_the_end(settings: Train, folder: RunFolder, data: InpaintingData, results: dict[str, Any]) -> None:
+    assert data.unreadable is not None
+    step, unreadable = results["evaluated"]["step"], len(data.unreadable.entries())
+    short_of = settings.steps if step < settings.steps else None
+    folder.update_status(state="finished", step=step, stopped_short_of=short_of, unreadable_images=unreadable)
+    if short_of:
+        log.info(f"A callback stopped the run at step {step} of {short_of}.")
+    if settings.init_from:
+        _log_change(folder)
+    print_results(results, folder.path)
+    if unreadable:
+        log.info(f"{unreadable} unreadable training files were replaced: {data.unreadable.path}")
+    log.info(f"Pictures: {folder.path / 'samples'}")
+
+
+def _log_change(folder: RunFolder) -> None:
     """Fine-tuning can make a model worse."""
     rows = [row for row in read_table(folder.path / "metrics.csv") if row.get("val/psnr")]
     if rows and rows[0]["step"] == "0":
         columns = [column for column in rows[0] if column.startswith("val/") and rows[0][column] and rows[-1][column]]
         changes = [f"{column[4:]} {float(rows[-1][column]) - float(rows[0][column]):+.4g}" for column in columns]
-        print("  ".join(["Change in validation from step 0:", *changes]))
+        log.info("  ".join(["Change in validation from step 0:", *changes]))

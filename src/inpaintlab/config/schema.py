@@ -19,12 +19,15 @@ from pydantic import (
     model_validator,
 )
 
+from inpaintlab.config.loggers import logger_parts
+from inpaintlab.config.trainer_options import check_options
 from inpaintlab.errors import InpaintlabError
 from inpaintlab.metrics import names
 
 Part = dict[str, Any]  # `_target_` and its arguments
 Metric = Literal[names.ALL]  # type: ignore[valid-type]
 ImageSize = Annotated[int, Field(ge=16, le=4096)]
+Pretrained = dict[Literal["vgg16", "vgg19", "alexnet", "inception", "dinov2"], str | None]
 Ratio = Annotated[float, Field(ge=0, le=1)]
 
 Value = TypeVar("Value")
@@ -36,6 +39,11 @@ def _rising(band: list[float]) -> list[float]:
     if band[0] >= band[1]:
         raise ValueError("a band is [low,high], with low below high")
     return band
+
+
+def _check_loggers(logger: dict[str, Any]) -> dict[str, Any]:
+    logger_parts(logger)
+    return logger
 
 
 class Strict(BaseModel):
@@ -60,7 +68,7 @@ class Common(Strict):
     workers: Operational[NonNegativeInt | None]
     runs: Operational[str]
     allow_class: Operational[str | None]
-    pretrained: Operational[dict[Literal["vgg16", "vgg19", "alexnet", "inception", "dinov2"], str | None]]
+    pretrained: Operational[Pretrained]
     cluster: Operational[str]
     restart: Operational[bool]
     allow_large_holes: Operational[bool]
@@ -80,39 +88,52 @@ class Adversarial(Strict):
     r1_every: PositiveInt
 
 
-class Train(Common):
-    labels: Operational[dict[str, str | None]]
+class Learning(Strict):
+    """All that a step needs. A checkpoint holds these as its hyperparameters."""
+
     model: Part
-    size: dict[str, Any]
-    dataset: Part
-    mask: Part
     losses: dict[str, Term]
     optimizer: Part
     discriminator: Part | None = None
     discriminator_optimizer: Part | None = None
     adversarial: Adversarial | None = None
     schedule: Part | None = None
-    logger: Operational[dict[str, Any]]
-    run_dir: Operational[str | None]
-    study: Operational[str | None]
-    init_from: str | None
     seed: Annotated[int, Field(ge=0, lt=2**63)]
     image_size: ImageSize
-    zoom: Annotated[float, Field(ge=1, le=16)]
-    flip: bool
-    max_unreadable: Operational[NonNegativeInt | None]
-    allow_changed_data: Operational[bool]
-    allow_changed_code: Operational[bool]
-    steps: Operational[PositiveInt]
     vgg: Literal["vgg16", "vgg19"]
     composited: bool
     ema_half_life: NonNegativeFloat
     clip_norm: PositiveFloat | None
     precision: Literal["auto", "fp32", "bf16", "fp16"]
     compile: Operational[Literal["auto", True, False]]
-    cuda_graphs: Operational[Literal["auto", True, False]]
+    cuda_graphs: Operational[Literal["auto", True, False]] = "auto"
     micro_batch_size: Operational[PositiveInt | None]
     activation_checkpointing: Operational[bool]
+    batch_size: PositiveInt
+    pretrained: Operational[Pretrained]
+
+    @property
+    def is_adversarial(self) -> bool:
+        return bool(self.adversarial and self.adversarial.weight)
+
+
+class Train(Learning, Common):
+    labels: Operational[dict[str, str | None]]
+    size: dict[str, Any]
+    dataset: Part
+    mask: Part
+    trainer: Operational[Annotated[dict[str, Any], AfterValidator(check_options)]] = Field(default_factory=dict)
+    callbacks: Operational[dict[str, Part | None]] = Field(default_factory=dict)
+    logger: Operational[Annotated[dict[str, Any], AfterValidator(_check_loggers)]] = Field(default_factory=dict)
+    run_dir: Operational[str | None]
+    study: Operational[str | None]
+    init_from: str | None
+    zoom: Annotated[float, Field(ge=1, le=16)]
+    flip: bool
+    max_unreadable: Operational[NonNegativeInt | None]
+    allow_changed_data: Operational[bool]
+    allow_changed_code: Operational[bool]
+    steps: Operational[PositiveInt]
     deterministic: Operational[bool]
     log_every: Operational[PositiveInt | None]
     val_every: Operational[PositiveInt]
@@ -122,10 +143,6 @@ class Train(Common):
     checkpoint_every: Operational[PositiveInt]
     checkpoint_minutes: Operational[PositiveFloat]
     keep_checkpoints: Operational[NonNegativeInt]
-
-    @property
-    def is_adversarial(self) -> bool:
-        return bool(self.adversarial and self.adversarial.weight)
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -179,7 +196,7 @@ class Evaluate(Common):
         return self
 
 
-Schema = TypeVar("Schema", bound=Common)
+Schema = TypeVar("Schema", bound=Strict)
 
 
 def validate(schema: type[Schema], settings: dict[str, Any]) -> Schema:

@@ -4,6 +4,7 @@ import signal
 import sys
 from collections.abc import Generator, Iterable
 from typing import Any
+from weakref import WeakSet
 
 import cv2
 import torch
@@ -36,26 +37,45 @@ def _unchanged(item: Any) -> Any:
     return item
 
 
-def load(source: Any, requests: Iterable[Any], workers: int, pin_memory: bool = False) -> Generator[Any]:
+class Loader(DataLoader):
     """Yields `source[request]` for each request, in order."""
-    loader = DataLoader(
-        _ErrorsAsValues(source),
-        batch_size=None,
-        sampler=requests,
-        num_workers=workers,
-        collate_fn=_unchanged,
-        pin_memory=pin_memory,
-        worker_init_fn=_start_worker,
-        # A spawned rank would spawn its workers too, and each would import torch anew.
-        multiprocessing_context="fork" if workers and sys.platform == "linux" else None,
-        generator=torch.Generator(),
-    )
-    items = iter(loader)
-    try:
-        for item in items:
-            if isinstance(item, InpaintlabError):
-                raise item
-            yield item
-    finally:
-        if workers:  # There is no public way, and the SIGTERM that they would get at exit is ignored.
-            items._shutdown_workers()  # type: ignore[attr-defined]
+
+    def __init__(self, source: Any, requests: Iterable[Any], workers: int, pin_memory: bool = False) -> None:
+        super().__init__(
+            _ErrorsAsValues(source),
+            batch_size=None,
+            sampler=requests,
+            num_workers=workers,
+            collate_fn=_unchanged,
+            pin_memory=pin_memory,
+            worker_init_fn=_start_worker,
+            # A spawned rank would spawn its workers too, and each would import torch anew.
+            multiprocessing_context="fork" if workers and sys.platform == "linux" else None,
+            generator=torch.Generator(),
+        )
+        self._streams: WeakSet[Generator[Any]] = WeakSet()
+
+    def __iter__(self) -> Generator[Any]:  # type: ignore[override]
+        stream = self._stream()
+        self._streams.add(stream)
+        return stream
+
+    def close(self) -> None:
+        """Ends the workers of any pass that was left unfinished."""
+        for stream in list(self._streams):
+            stream.close()
+
+    def _stream(self) -> Generator[Any]:
+        items = super().__iter__()
+        try:
+            for item in items:
+                if isinstance(item, InpaintlabError):
+                    raise item
+                yield item
+        finally:
+            if self.num_workers:  # There is no public way, and the SIGTERM that they would get at exit is ignored.
+                items._shutdown_workers()  # type: ignore[attr-defined]
+
+
+def load(source: Any, requests: Iterable[Any], workers: int) -> Generator[Any]:
+    return iter(Loader(source, requests, workers))  # type: ignore[return-value]

@@ -105,7 +105,7 @@ class TrainingSet:
 
 
 def to_floats(batch: Batch) -> Batch:
-    return Batch(batch.image / 255, batch.mask.float(), batch.index)
+    return Batch(batch.image / 255, batch.mask.float(), batch.index) if batch.image.dtype == torch.uint8 else batch
 
 
 @lru_cache(maxsize=2)

@@ -21,6 +21,7 @@ from inpaintlab.evaluation.scorers import Scorers
 from inpaintlab.images.decoding import Pixels
 from inpaintlab.images.pictures import show_hole
 from inpaintlab.inference.filling import Filler, cpu_batch_size
+from inpaintlab.layers.precision import full_precision
 from inpaintlab.masks.combining import hole_ratio
 from inpaintlab.storage.records import digest
 
@@ -64,6 +65,10 @@ def true_fp32() -> Iterator[None]:
         torch.backends.cuda.matmul.allow_tf32, torch.backends.cudnn.allow_tf32 = matmul, convolution
 
 
+def _rank_of_ranks() -> tuple[int, int]:
+    return (dist.get_rank(), dist.get_world_size()) if dist.is_initialized() else (0, 1)
+
+
 @dataclass
 class Evaluator:
     cases: Cases
@@ -74,30 +79,43 @@ class Evaluator:
 
     def run(self, generator: nn.Module | None, device: torch.device, progress: bool = False) -> list[Score] | None:
         """All ranks call this. Rank 0 gets every case's score, in order; the others get None."""
-        rank, ranks = (dist.get_rank(), dist.get_world_size()) if dist.is_initialized() else (0, 1)
+        requests, is_quiet = self.requests(device), not progress or _rank_of_ranks()[0] > 0
+        self.start(device)
+        with closing(load(self.cases, requests, self.workers)) as batches:
+            for batch in tqdm(batches, "scoring", len(requests), leave=False, disable=is_quiet or None):
+                self.add(batch, generator, device)
+        return self.finish()
+
+    def requests(self, device: torch.device) -> list[range]:
+        """This rank's images, in batches. No image is scored twice, so a rank's only batch may be empty."""
+        rank, ranks = _rank_of_ranks()
         own = range(rank, len(self.cases.images), ranks)
         size = self.batch_size
         if device.type == "cpu":
             size = min(size, cpu_batch_size(self.cases.size or 256))
-        requests = [own[start : start + size] for start in range(0, len(own), size)]
+        return [own[start : start + size] for start in range(0, max(1, len(own)), size)]
+
+    def start(self, device: torch.device) -> None:
         images_id = digest(self.cases.images.hashes().tobytes())
-        caches = {
+        self._caches = {
             name: FeatureCache([self.scorers.weight_ids[name], images_id, self.cases.size, device.type])
             for name in self.scorers.embeddings
         }
-        scores: list[Score] = []
+        self._scores: list[Score] = []
+        self._pictured: list[Score] = []
         self.scorers.to(device)
-        with torch.no_grad(), true_fp32(), closing(load(self.cases, requests, self.workers)) as batches:
-            pictured: list[Score] = []
-            for batch in tqdm(
-                batches, "scoring", len(requests), leave=False, disable=None if progress and not rank else True
-            ):
-                for _, same_size in groupby(batch, lambda case: case.image.shape):
-                    new = self._score(list(same_size), generator, device, caches)
-                    scores += new
-                    pictured = _keep_few_pictures(pictured + new)
-        self.scorers.cpu()
 
+    def add(self, batch: list[Case], generator: nn.Module | None, device: torch.device) -> None:
+        with torch.no_grad(), true_fp32(), full_precision(device):
+            for _, same_size in groupby(batch, lambda case: case.image.shape):
+                new = self._score(list(same_size), generator, device, self._caches)
+                self._scores += new
+                self._pictured = _keep_few_pictures(self._pictured + new)
+
+    def finish(self) -> list[Score] | None:
+        self.scorers.cpu()
+        scores, caches, (rank, ranks) = self._scores, self._caches, _rank_of_ranks()
+        self._scores, self._pictured, self._caches = [], [], {}
         if ranks > 1:
             shares: list[list[Score]] = [[] for _ in range(ranks)]
             dist.gather_object(scores, shares if rank == 0 else None)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image
+from PIL import Image, ImageOps
 
 from inpaintlab.data.recorded import TrainingImages
 from inpaintlab.errors import InpaintlabError
@@ -137,6 +137,12 @@ def write_results(folder: Path, results: Mapping[str, Any], scores: Sequence[Sco
     write_table(folder / "per_image.csv", rows)
     write_text(folder / "case_ids.txt", "".join(f"{digest([score.image_id, score.mask_id])}\n" for score in scores))
     write_json(folder / "results.json", {**results, "pictures": pictures})
+
+
+def sample_sheet(scores: Sequence[Score], side: int) -> Image.Image:
+    """The first images under the last mask set. Photos that are scored whole come in any shape, so they are padded."""
+    rows = [s.pictures for s in scores if s.index < FIRST_PICTURES and s.mask_set == scores[-1].mask_set]
+    return grid([[np.asarray(ImageOps.pad(Image.fromarray(p), (side, side))) for p in row] for row in rows if row])
 
 
 def _write_pictures(folder: Path, scores: Sequence[Score]) -> dict[str, list[dict[str, str]]]:

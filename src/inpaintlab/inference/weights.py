@@ -16,7 +16,7 @@ from torch import Tensor, nn
 
 from inpaintlab.errors import InpaintlabError
 from inpaintlab.features.pretrained import read_tensors
-from inpaintlab.storage.atomic import replacing
+from inpaintlab.storage.atomic import write_bytes
 from inpaintlab.storage.records import FORMAT_VERSION, abridge, require_known_format
 from inpaintlab.storage.run_folder import RunFolder
 
@@ -86,16 +86,9 @@ def save_weights(path: Path, generator: nn.Module, architecture: Architecture, s
     tensors = {
         key: value.cpu().clone(memory_format=torch.contiguous_format) for key, value in generator.state_dict().items()
     }
-    metadata = {"format_version": str(FORMAT_VERSION), "architecture": json.dumps(asdict(architecture))}
-    if step is not None:
-        metadata["step"] = str(step)
-    content = memoryview(safetensors.torch.save(tensors, metadata))
-    # safetensors orders metadata at random. Sorted, equal weights give equal files.
-    length = int.from_bytes(content[:8], "little")
-    header = json.dumps(json.loads(bytes(content[8 : 8 + length])), sort_keys=True).encode()
-    header += b" " * (-len(header) % 8)
-    with replacing(path) as partial, partial.open("wb") as file:
-        file.writelines([len(header).to_bytes(8, "little"), header, content[8 + length :]])
+    description = {"format_version": FORMAT_VERSION, "architecture": asdict(architecture), "step": step}
+    # One key, because safetensors orders several at random, and equal weights should give equal files.
+    write_bytes(path, safetensors.torch.save(tensors, {"inpaintlab": json.dumps(description)}))
 
 
 def read_checkpoint(path: Path) -> dict[str, Any]:
@@ -116,11 +109,9 @@ def read_weights(source: str | Path) -> Weights:
     path = _locate(source)
     try:
         if path.suffix == ".safetensors":
-            with safe_open(path, "pt") as file:
-                metadata = file.metadata() or {}
-            require_known_format(metadata.get("format_version"), path)
-            architecture, tensors = Architecture(**json.loads(metadata["architecture"])), read_tensors(path)
-            step = int(metadata["step"]) if "step" in metadata else _step_of_run(path)
+            description = _describe(path)
+            architecture, tensors = Architecture(**description["architecture"]), read_tensors(path)
+            step = description["step"]
         else:
             checkpoint = read_checkpoint(path)
             architecture, tensors = Architecture(**checkpoint["architecture"]), checkpoint["generator"]
@@ -132,10 +123,16 @@ def read_weights(source: str | Path) -> Weights:
     return Weights(path, architecture, tensors, step)
 
 
-def _step_of_run(path: Path) -> int | None:
-    """Weights of format 1 do not hold their step."""
-    run = RunFolder(path.parent)
-    return run.status()["step"] if path == run.weights else None
+def _describe(path: Path) -> dict[str, Any]:
+    with safe_open(path, "pt") as file:
+        metadata = file.metadata() or {}
+    description = dict(json.loads(metadata["inpaintlab"])) if "inpaintlab" in metadata else metadata
+    require_known_format(description.get("format_version"), path)
+    if description is not metadata:
+        return description
+    run = RunFolder(path.parent)  # Format 1 had a key for each fact, and none for the step.
+    step = run.status()["step"] if path == run.weights else None
+    return {"architecture": json.loads(metadata["architecture"]), "step": step}
 
 
 def _locate(source: str | Path) -> Path:

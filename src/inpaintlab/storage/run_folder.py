@@ -17,7 +17,8 @@ SET_ASIDE = "set-aside"
 RESULT_FILES = ("results.json", "per_image.csv", "case_ids.txt", "pictures")
 # In the order in which they are set aside: after a kill part-way, what remains is refused, never resumed.
 RUN_FILES = (
-    *("checkpoints", *RESULT_FILES, "weights.safetensors", "samples", "wandb", "metrics.csv", "timing.csv"),
+    *("checkpoints", *RESULT_FILES, "weights.safetensors", "samples", "metrics.csv", "timing.csv"),
+    *("wandb", "tensorboard", "train.log"),
     *("unreadable.txt", "provenance.json", "validation_images.txt", "image_digests.npz", "split.json"),
     *("identity.json", "config.yaml", "status.json"),
 )
@@ -46,6 +47,10 @@ class RunFolder:
     @property
     def results(self) -> Path:
         return self.path / "results.json"
+
+    @property
+    def log(self) -> Path:
+        return self.path / "train.log"
 
     @property
     def per_image(self) -> Path:
@@ -93,7 +98,7 @@ class RunFolder:
     def has_finished(self, steps: int) -> bool:
         """Whether all is there that a run of `steps` leaves. It says nothing about which run that was."""
         status = self.status()
-        if (status["state"], status["step"]) != ("finished", steps):
+        if status["state"] != "finished" or steps != (status.get("stopped_short_of") or status["step"]):
             return False
         with suppress(DamagedRecord):
             return bool(read_record(self.results)) and self.weights.exists() and self.per_image.exists()

@@ -51,13 +51,19 @@ class StepLog:
 
     def _rewrite(self, rows: list[dict[str, Any]]) -> None:
         self.columns = list({column: None for row in [["step"], *rows] for column in row})
+        self.last_step = rows[-1]["step"] if rows else None
         write_text(self.path, csv_text([self.columns, *(map(row.get, self.columns) for row in rows)]))  # type: ignore[list-item]
 
     def append(self, step: int, values: Mapping[str, float]) -> None:
         row = {"step": step, **values}
+        if step == self.last_step:
+            *earlier, last = self._rows()
+            self._rewrite([*earlier, last | row])
+            return
         if not set(row) <= set(self.columns):
             self._rewrite([*self._rows(), row])
             return
+        self.last_step = step
         with self.path.open("a") as file:
             file.write(csv_text([[row.get(column) for column in self.columns]]))
 

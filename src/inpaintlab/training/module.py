@@ -1,192 +1,243 @@
 """The LightningModule: any generator, discriminator and weighted losses."""
 
-from collections import defaultdict
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from collections.abc import Collection
+from dataclasses import asdict
 from functools import partial
-from typing import Any
+from pathlib import Path
+from typing import Any, Self
 
-import numpy as np
 import torch
 from lightning.pytorch import LightningModule
+from PIL import Image
 from torch import Tensor, nn
-from torch._functorch import config as functorch_config
 from torch.optim import Optimizer
-from torch.utils.checkpoint import checkpoint
 
-from inpaintlab.contracts import Batch, composite, hide
+from inpaintlab.config.builders import build
+from inpaintlab.config.schema import Learning, validate
+from inpaintlab.contracts import Batch
 from inpaintlab.data.training_set import to_floats
-from inpaintlab.layers.precision import autocast
-from inpaintlab.losses.adversarial import AdversarialLoss
-from inpaintlab.losses.objective import Objective
-from inpaintlab.losses.r1 import r1_penalty
+from inpaintlab.errors import InpaintlabError
+from inpaintlab.evaluation.cases import Case
+from inpaintlab.evaluation.evaluator import Evaluator
+from inpaintlab.evaluation.results import sample_sheet, summarise
+from inpaintlab.inference.weights import Weights
+from inpaintlab.storage.records import FORMAT_VERSION
+from inpaintlab.training import networks
+from inpaintlab.training.acceleration import Acceleration
 from inpaintlab.training.average import MovingAverage
-from inpaintlab.training.cuda_graphs import CudaGraphs, Pass
+from inpaintlab.training.checkpoint_io import read_training_checkpoint, require_trusted
+from inpaintlab.training.compatibility import require_compatible, watches_backward
+from inpaintlab.training.loss_window import LossWindow
+from inpaintlab.training.step import GanStep, Values
 from inpaintlab.training.updater import Updater
 
-FAKE = ".fake"  # The generator's output, among its losses. No loss term's name has a dot.
-
-MakeOptimizer = Callable[[Iterable[nn.Parameter]], Optimizer]
-
-
-@dataclass(frozen=True)
-class Adversary:
-    discriminator: nn.Module
-    optimizer: MakeOptimizer
-    loss: AdversarialLoss
-    weight: float
-    r1_gamma: float = 0.0
-    r1_every: int = 16
-
-
-@dataclass(frozen=True)
-class StepOptions:
-    batch_size: int
-    seed: int = 0
-    composited: bool = True
-    ema_half_life: float = 0.0
-    clip_norm: float | None = None
-    schedule: Callable[[int], float] | None = None
-    micro_batch_size: int | None = None
-    precision: str = "fp32"
-    compile: bool = False
-    cuda_graphs: bool = False
-    activation_checkpointing: bool = False
+PRETRAINED = "objective.features."
 
 
 class InpaintingGAN(LightningModule):
-    """`step` counts generator updates. Lightning's `global_step` would count each optimiser, so it is not used."""
+    """Trains under `inpaintlab.train` or under any Trainer. `global_step` counts generator updates.
 
-    def __init__(
-        self,
-        generator: nn.Module,
-        optimizer: MakeOptimizer,
-        objective: Objective,
-        adversary: Adversary | None,
-        options: StepOptions,
-    ) -> None:
+    Attributes:
+        generator: the network that is trained.
+        inference_generator: the one that is validated and shipped: its moving average, if the recipe keeps one.
+        discriminator: None under a recipe without one.
+        validation_metrics, validation_sheet: the last validation's scores and, on the first rank, its pictures.
+    """
+
+    def __init__(self, settings: Learning) -> None:
         super().__init__()
         self.automatic_optimization = False
-        self.generator, self.objective, self.adversary, self.options = (generator, objective, adversary, options)
-        self.discriminator = adversary.discriminator if adversary else None
-        self.average = MovingAverage(generator, options.ema_half_life) if options.ema_half_life else None
-        self.updaters = {"generator": Updater(generator, optimizer, options.clip_norm)}
-        if adversary:
-            self.updaters["discriminator"] = Updater(adversary.discriminator, adversary.optimizer, options.clip_norm)
-        self.step = 0
-        self.micro_batch_size = options.micro_batch_size or options.batch_size
-        self.graphs = CudaGraphs() if options.cuda_graphs else None
-        if options.activation_checkpointing:
-            _recompute_in_backward(generator)
-        # In a plain dict, the compiled wrappers stay out of the state dict. R1 uses the uncompiled network.
-        networks = {"generate": generator, "compare": objective, "judge": self.discriminator}
-        self.call: dict[str, Any] = {
-            name: torch.compile(network, dynamic=False) if options.compile and network else network
-            for name, network in networks.items()
-        }
+        self.settings = settings
+        self.save_hyperparameters(settings.model_dump(include=set(Learning.model_fields)))
+        self.generator = networks.build_generator(settings)
+        self.objective = networks.build_objective(settings)
+        self.adversary = networks.build_adversary(settings)
+        self.discriminator = self.adversary.discriminator if self.adversary else None
+        self.average = MovingAverage(self.generator, settings.ema_half_life) if settings.ema_half_life else None
+        self.make_optimizer = networks.optimizer_maker(settings.optimizer)
+        self.schedule = build(settings.schedule, "schedule") if settings.schedule else None
+        if settings.activation_checkpointing:
+            networks.recompute_in_backward(self.generator)
+        self.window = LossWindow()
+        self.updaters: dict[str, Updater] = {}
+        self.validation_metrics: dict[str, float] = {}
+        self.validation_sheet: Image.Image | None = None
+        self._scaler_states: dict[str, Any] = {}
 
     @property
     def inference_generator(self) -> nn.Module:
         return self.average.network if self.average else self.generator
 
+    def forward(self, masked: Tensor, mask: Tensor) -> tuple[Tensor, ...]:
+        return self.inference_generator(masked, mask)
+
+    def start_from(self, weights: Weights) -> None:
+        weights.load_into(self.generator)
+        weights.load_into(self.inference_generator)
+
+    # Training
+
     def configure_optimizers(self) -> list[Optimizer]:
-        return [updater.start(self.device, self.options.precision) for updater in self.updaters.values()]
+        trainer = self.trainer
+        require_compatible(trainer)
+        settings = self.settings
+        if trainer.precision == "bf16-mixed" and settings.precision == "auto":
+            settings = settings.model_copy(update={"precision": "bf16"})
+        elif trainer.precision == "bf16-mixed" and settings.precision != "bf16":
+            raise InpaintlabError(f"The Trainer's precision is bf16-mixed, and the module's is {settings.precision}")
+        steps = int(min(trainer.estimated_stepping_batches, 2**31)) if trainer.max_steps < 0 else trainer.max_steps
+        self.prepare(Acceleration.of(settings, self.device, steps, watches_backward(trainer)))
+        return [updater.optimizer for updater in self.updaters.values()]
 
-    def on_after_batch_transfer(self, batch: Batch, dataloader_idx: int) -> Batch:
-        return to_floats(batch)
+    def prepare(self, acceleration: Acceleration) -> None:
+        """Builds the optimisers, on the module's present device."""
+        make_updater = partial(Updater, clip_norm=self.settings.clip_norm, precision=acceleration.precision)
+        self.updaters = {"generator": make_updater(self.generator, self.make_optimizer)}
+        if self.adversary:
+            self.updaters["discriminator"] = make_updater(self.adversary.discriminator, self.adversary.optimizer)
+        for name, state in self._scaler_states.items():
+            if state:
+                self.updaters[name].scaler.load_state_dict(state)
+        self.gan_step = GanStep(
+            self.settings, acceleration, self.generator, self.objective, self.adversary, self.updaters, self._backward
+        )
 
-    def training_step(self, batch: Batch, batch_idx: int = 0) -> dict[str, Tensor]:
-        """Both networks take their gradients from one generator pass, then both are updated."""
-        losses = self._gradients("generator", self._generator_pass, batch.image, batch.mask)
-        fake = losses.pop(FAKE)
-        if adversary := self.adversary:
-            with_r1 = bool(adversary.r1_gamma) and self.step % adversary.r1_every == 0
-            work = self._discriminator_pass_with_r1 if with_r1 else self._discriminator_pass
-            losses |= self._gradients("discriminator", work, batch.image, batch.mask, fake)
-        factor = self.options.schedule(self.step) if self.options.schedule else 1.0
-        for updater in self.updaters.values():
-            updater.update(factor)
-        self.step += 1
+    def training_step(self, batch: Batch, batch_idx: int) -> Values:
+        every, step = self.trainer.log_every_n_steps, self.global_step + 1
+        is_logged = step == self.trainer.max_steps or (every > 0 and step % every == 0)
+        values, norms = self.update(to_floats(batch), self.global_step, is_logged)
+        self.window.add(step, values)
+        if is_logged:
+            self._log_window(norms)
+        return values
+
+    def update(self, batch: Batch, step: int, wants_norms: bool = False) -> tuple[Values, Values]:
+        """Updates both networks and the average. Returns the losses and scores, and the gradients' norms."""
+        values, norms = self.gan_step.gradients(batch, step, self.global_rank), {}
+        for name, updater in self.updaters.items():
+            updater.scale_lr(self.schedule(step) if self.schedule else 1.0)
+            norm = updater.update(partial(self._step_optimizer, name), wants_norms)
+            if norm is not None:
+                norms[f"grad_norm/{name}"] = norm
         if self.average:
-            self.average.update(self.generator, self.options.batch_size, self.step)
-        return losses
+            self.average.update(self.generator, self.settings.batch_size, step + 1)
+        return values, norms
 
-    def _generator_pass(self, share: float, image: Tensor, mask: Tensor) -> dict[str, Tensor]:
-        masked, adversary = hide(image, mask), self.adversary
-        with autocast(self.device, self.options.precision):
-            stages = self.call["generate"](masked, mask)
-            if self.options.composited:
-                stages = tuple(composite(stage, image, mask) for stage in stages)
-            output = stages[-1]
-            losses = self.call["compare"](stages, image, mask)
-            total = sum((weight * losses[name] for name, weight in self.objective.weights.items()), image.new_zeros(()))
-            if adversary:
-                with self.updaters["discriminator"].frozen():
-                    losses["adversarial"] = adversary.loss.generator(self.call["judge"](output, masked, mask))
-                total = total + adversary.weight * losses["adversarial"]
-        self.updaters["generator"].backward(share * total)
-        return losses | {"generator": total, FAKE: output}
+    def _backward(self, loss: Tensor) -> None:
+        # `manual_backward` would have Lightning's DDP wrapper reduce both networks in each pass.
+        if self._trainer:
+            self.trainer.precision_plugin.pre_backward(loss, self)
+        loss.backward()
+        if self._trainer:
+            self.trainer.precision_plugin.post_backward(loss, self)
 
-    def _discriminator_pass(self, share: float, image: Tensor, mask: Tensor, fake: Tensor) -> dict[str, Tensor]:
-        assert self.adversary is not None
-        masked = hide(image, mask)
-        with autocast(self.device, self.options.precision):
-            loss = self.adversary.loss.discriminator(*(self.call["judge"](x, masked, mask) for x in (image, fake)))
-        self.updaters["discriminator"].backward(share * loss)
-        return {"discriminator": loss}
+    def _step_optimizer(self, name: str) -> None:
+        if not self._trainer:
+            self.updaters[name].optimizer.step()
+        elif name == "generator":  # Lightning counts the steps that go through `self.optimizers()`.
+            optimizers: Any = self.optimizers()
+            (optimizers[0] if self.adversary else optimizers).step()
+        else:
+            self.trainer.strategy.optimizer_step(self.updaters[name].optimizer, lambda: None)
 
-    def _discriminator_pass_with_r1(self, share: float, image: Tensor, mask: Tensor, fake: Tensor) -> dict[str, Tensor]:
-        assert self.adversary is not None
-        losses = self._discriminator_pass(share, image, mask, fake)
-        losses["r1"] = r1_penalty(self.adversary.discriminator, image, hide(image, mask), mask)
-        lazy_weight = self.adversary.r1_gamma / 2 * self.adversary.r1_every
-        self.updaters["discriminator"].backward(share * lazy_weight * losses["r1"])
-        return losses
+    def on_train_batch_end(self, outputs: Any, batch: Batch, batch_idx: int) -> None:
+        if self.trainer.should_stop and self.window:  # Lightning is about to write out whatever was logged last.
+            self._log_window({})
 
-    def _gradients(self, network: str, work: Pass, *inputs: Tensor) -> dict[str, Tensor]:
-        """Goes through the batch in parts, and in smaller ones from then on if the device runs out of memory."""
-        updater = self.updaters[network]
-        while True:
-            self._reseed(network)
-            size = min(self.micro_batch_size, len(inputs[0]))
-            accumulate = partial(_in_parts, work, size)
-            try:
-                if self.graphs:
-                    outputs = self.graphs.run((work.__name__, size), accumulate, inputs, updater.parameters)
-                else:
-                    outputs = accumulate(*inputs)
-                break
-            except torch.OutOfMemoryError:
-                if size == 1:
-                    raise
-            updater.optimizer.zero_grad()
-            self.micro_batch_size = (size + 1) // 2
-            print(f"Out of memory: accumulating over {self.micro_batch_size} images at a time.", flush=True)
-        updater.start_averaging()  # The generator's gradients travel during the discriminator's pass.
-        return outputs
+    def _log_window(self, norms: Values) -> None:
+        lrs = zip(("lr", "lr_discriminator"), (u.optimizer.param_groups[0]["lr"] for u in self.updaters.values()))
+        self._log_exactly(self.window.take_means() | dict(lrs) | {name: norm.item() for name, norm in norms.items()})
 
-    def _reseed(self, network: str) -> None:
-        """For networks with noise or dropout: the draws depend on the step, not on what ran before."""
-        seeds = np.random.SeedSequence([self.options.seed, self.step, self.global_rank]).generate_state(2)
-        seed = int(seeds[list(self.updaters).index(network)])
-        torch.default_generator.manual_seed(seed)
-        if self.device.type == "cuda":
-            torch.cuda.manual_seed(seed)
+    def _log_exactly(self, values: dict[str, float]) -> None:
+        for name, value in values.items():
+            exact = torch.tensor(value, dtype=torch.float64)
+            self.log(name, exact, prog_bar=name.startswith("loss/"), batch_size=1)
+
+    # Validation
+
+    @property
+    def _evaluator(self) -> Evaluator:
+        evaluator = getattr(self.trainer.val_dataloaders, "evaluator", None)
+        if evaluator is None:
+            raise InpaintlabError("Validation needs the loader of `inpaintlab.build_datamodule`, which knows its masks")
+        return evaluator
+
+    def on_validation_epoch_start(self) -> None:
+        if self.updaters:
+            self.gan_step.passes.release_memory()
+        self._evaluator.start(self.device)
+
+    def validation_step(self, cases: list[Case], batch_idx: int) -> None:
+        self._evaluator.add(cases, self.inference_generator, self.device)
+
+    def on_validation_epoch_end(self) -> None:
+        metrics, scores = {}, self._evaluator.finish()
+        if scores:
+            metrics = summarise(scores, self._evaluator.scorers)["metrics"]
+            self.validation_sheet = sample_sheet(scores, self.settings.image_size)
+        available = {f"val/{name}": value for name, value in metrics.items() if value is not None}
+        self.validation_metrics = self.trainer.strategy.broadcast(available)
+        self._log_exactly(self.validation_metrics)
+
+    # Checkpoints
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        self.window.fetch()
+        state = {key: value for key, value in checkpoint["state_dict"].items() if not key.startswith(PRETRAINED)}
+        if not torch.stack([value.isfinite().all() for value in state.values()]).all():
+            raise InpaintlabError(
+                f"The weights are not finite after step {self.global_step}. The last good checkpoint is kept."
+            )
+        checkpoint |= {
+            "format_version": FORMAT_VERSION,
+            "state_dict": state,
+            "architecture": asdict(networks.architecture(self.settings)),
+            "generator": dict(self.inference_generator.state_dict()),  # Shares its storage with `state_dict`.
+            "scalers": {name: updater.scaler.state_dict() for name, updater in self.updaters.items()},
+            "window": self.window.fetched,
+        }
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        own = self.state_dict()
+        state = checkpoint["state_dict"] | {key: value for key, value in own.items() if key.startswith(PRETRAINED)}
+        if self.strict_loading and _shapes(state) != _shapes(own):
+            raise InpaintlabError("The checkpoint does not fit this run's networks")
+        checkpoint["state_dict"] = state
+        self._scaler_states, self.window = checkpoint["scalers"], LossWindow(checkpoint["window"])
+
+    @classmethod
+    def load_from_checkpoint(  # type: ignore[override]
+        cls,
+        checkpoint_path: str | Path,
+        map_location: torch.device | str | None = None,
+        strict: bool | None = None,
+        weights_only: bool | None = True,
+        allow_class: str | Collection[str] = (),
+        **settings: Any,
+    ) -> Self:
+        """Rebuilds the module with its weights, and runs no code from the file.
+
+        Args:
+            checkpoint_path: a `.ckpt` file.
+            map_location: the device for the module; by default the CPU.
+            strict: False lets tensors be missing or left over.
+            weights_only: may not be False.
+            allow_class: the classes from outside inpaintlab and `torch.optim` that the file may build.
+            settings: replace the stored ones, as in `pretrained={"vgg16": FILE}`.
+        """
+        if weights_only is False:
+            raise InpaintlabError("weights_only=False would run code from the file, and no checkpoint needs it")
+        checkpoint = read_training_checkpoint(Path(checkpoint_path))
+        if "hyper_parameters" not in checkpoint:
+            raise InpaintlabError(f"{checkpoint_path} has format 1, so it needs its run's config.yaml. Use `load`.")
+        stored = {key: value for key, value in checkpoint["hyper_parameters"].items() if key not in settings}
+        require_trusted(stored, {allow_class} if isinstance(allow_class, str) else allow_class, checkpoint_path)
+        module = cls(validate(Learning, stored | settings))
+        module.strict_loading = strict is not False
+        module.on_load_checkpoint(checkpoint)
+        module.load_state_dict(checkpoint["state_dict"], module.strict_loading)
+        return module.to(map_location or "cpu")
 
 
-def _in_parts(work: Pass, size: int, *inputs: Tensor) -> dict[str, Tensor]:
-    """Runs `work(share, *inputs)` on `size` images at a time. Averages the losses and joins the fake images."""
-    gathered = defaultdict(list)
-    # The compiler would otherwise run the backward pass of each `full_precision` block in 16 bits.
-    with functorch_config.patch(backward_pass_autocast="off"):
-        for part in zip(*(tensor.split(size) for tensor in inputs)):
-            share = len(part[0]) / len(inputs[0])
-            for name, value in work(share, *part).items():
-                gathered[name].append(value.detach() if name == FAKE else share * value.detach().float())
-    return {name: torch.cat(parts) if name == FAKE else sum(parts[1:], parts[0]) for name, parts in gathered.items()}
-
-
-def _recompute_in_backward(generator: nn.Module) -> None:
-    classes = getattr(generator, "recomputable", ())
-    for module in [part for part in generator.modules() if isinstance(part, classes)] or [generator]:
-        module.forward = partial(checkpoint, module.forward, use_reentrant=False)  # type: ignore[method-assign]
+def _shapes(state: dict[str, Tensor]) -> dict[str, Any]:
+    return {key: value.shape for key, value in state.items()}

@@ -4,7 +4,7 @@ torch's and timm's Muon orthogonalise in bf16, which takes over ten times as lon
 """
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
@@ -48,7 +48,9 @@ class Muon(Optimizer):
         super().__init__(params, {"lr": lr, "momentum": momentum, "adam_share": adam_share})
 
     @torch.no_grad()
-    def step(self) -> None:  # type: ignore[override]
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:  # type: ignore[override]
+        with torch.enable_grad():
+            loss = closure() if closure else None
         for group in self.param_groups:
             # A GPU would wait for thousands of small launches, so matrices of one shape are turned together.
             batches: dict[torch.Size | None, list[Any]] = defaultdict(list)
@@ -60,6 +62,7 @@ class Muon(Optimizer):
                 gradients, states = [weight.grad for weight in weights], [self.state[weight] for weight in weights]
                 torch._foreach_lerp_([state["mean"] for state in states], gradients, 1 - group["momentum"])
                 (_turn if shape else _adam_step)(weights, gradients, states, group)
+        return loss
 
 
 def _first_state(weight: Tensor) -> State:

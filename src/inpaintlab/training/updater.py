@@ -1,7 +1,8 @@
 """One network's optimiser, loss scaling, clipping and share of the communication."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -12,38 +13,22 @@ from torch.optim import Optimizer
 
 from inpaintlab.contracts import Generator
 
+MakeOptimizer = Callable[[list[Any]], Optimizer]
+
 
 class Updater:
-    def __init__(
-        self, network: nn.Module, make: Callable[[Iterable[nn.Parameter]], Optimizer], clip_norm: float | None
-    ) -> None:
-        self.network, self.make, self.clip_norm = network, make, clip_norm
-        self.resumed: dict[str, Any] | None = None
-        self._averaging: tuple[list[Tensor], Tensor, Any] | None = None
+    """Build it once the network is on its device."""
 
-    def start(self, device: torch.device, precision: str) -> Optimizer:
-        """Call once the network is on its device."""
-        self.parameters = [parameter for parameter in self.network.parameters() if parameter.requires_grad]
-        self.optimizer = self.make(self.parameters)
-        self.rates = [group["lr"] for group in self.optimizer.param_groups]
-        limits = self.network.rate_limits() if isinstance(self.network, Generator) else {}
-        self.step_shares = {
-            parameter: limits[parameter] / group["lr"]
-            for group in self.optimizer.param_groups
-            for parameter in group["params"]
-            if limits.get(parameter, math.inf) < group["lr"]
-        }
+    def __init__(self, network: nn.Module, make: MakeOptimizer, clip_norm: float | None, precision: str) -> None:
+        self.parameters = [parameter for parameter in network.parameters() if parameter.requires_grad]
+        self.clip_norm = clip_norm
+        limits = network.rate_limits() if isinstance(network, Generator) else {}
+        self.optimizer = _with_limited_lr(make, self.parameters, dict(limits))
+        self.optimizer.register_load_state_dict_pre_hook(self._split_single_group)
+        self.base_lrs = [group["lr"] for group in self.optimizer.param_groups]
         # Each network has its own scaler: Lightning's is shared, so one's overflow would shrink both.
-        self.scaler = torch.amp.GradScaler(device.type, enabled=precision == "fp16")
-        if self.resumed:
-            self.optimizer.load_state_dict(self.resumed["optimizer"])
-            if self.resumed["scaler"]:
-                self.scaler.load_state_dict(self.resumed["scaler"])
-            self.resumed = None
-        return self.optimizer
-
-    def state(self) -> dict[str, Any]:
-        return {"optimizer": self.optimizer.state_dict(), "scaler": self.scaler.state_dict()}
+        self.scaler = torch.amp.GradScaler(self.parameters[0].device.type, enabled=precision == "fp16")
+        self._averaging: tuple[list[Tensor], Tensor, Any] | None = None
 
     @contextmanager
     def frozen(self) -> Iterator[None]:
@@ -55,28 +40,9 @@ class Updater:
             for parameter in self.parameters:
                 parameter.requires_grad = True
 
-    def backward(self, loss: Tensor) -> None:
-        self.scaler.scale(loss).backward()
-
-    def update(self, rate_factor: float) -> None:
-        self._finish_averaging()
-        if self.clip_norm:
-            self.scaler.unscale_(self.optimizer)
-            nn.utils.clip_grad_norm_(self.parameters, self.clip_norm)
-        for group, rate in zip(self.optimizer.param_groups, self.rates):
-            group["lr"] = rate * rate_factor
-        with self._shortened_steps():
-            self.scaler.step(self.optimizer)
-        self.scaler.update()
-        self.optimizer.zero_grad()
-
-    @contextmanager
-    def _shortened_steps(self) -> Iterator[None]:
-        """Equals a lower rate, and needs no parameter groups, which would change a stored optimiser's layout."""
-        starts = [parameter.detach().clone() for parameter in self.step_shares]
-        yield
-        for (parameter, share), start in zip(self.step_shares.items(), starts):
-            parameter.detach().lerp_(start, 1 - share)
+    def scale_lr(self, factor: float) -> None:
+        for group, lr in zip(self.optimizer.param_groups, self.base_lrs):
+            group["lr"] = lr * factor
 
     def start_averaging(self) -> None:
         """One all-reduce for each update, of this network alone, however many backward passes fed it."""
@@ -85,9 +51,28 @@ class Updater:
         for parameter in self.parameters:
             if parameter.grad is None:
                 parameter.grad = torch.zeros_like(parameter)
-        gradients: list[Any] = [parameter.grad for parameter in self.parameters]
+        gradients = self._gradients()
         flat = torch.cat([gradient.reshape(-1) for gradient in gradients]).div_(dist.get_world_size())
         self._averaging = gradients, flat, dist.all_reduce(flat, async_op=True)
+
+    def update(self, step: Callable[[], Any], wants_norm: bool = False) -> Tensor | None:
+        """`step` steps the optimiser. Returns the gradient's norm before clipping, if that was wanted or needed."""
+        self._finish_averaging()
+        self.scaler.unscale_(self.optimizer)
+        norm = None
+        if wants_norm or self.clip_norm or self.scaler.is_enabled():
+            norm = nn.utils.get_total_norm(self._gradients())
+            if self.clip_norm:
+                nn.utils.clip_grads_with_norm_(self.parameters, self.clip_norm, norm)
+            if self.scaler.is_enabled() and not norm.isfinite():
+                self.optimizer.zero_grad()  # fp16 has overflowed. The step moves nothing, and is still counted.
+        step()
+        self.scaler.update()
+        self.optimizer.zero_grad()
+        return norm
+
+    def _gradients(self) -> list[Tensor]:
+        return [parameter.grad for parameter in self.parameters if parameter.grad is not None]
 
     def _finish_averaging(self) -> None:
         if self._averaging:
@@ -95,3 +80,23 @@ class Updater:
             transfer.wait()
             for gradient, mean in zip(gradients, flat.split([gradient.numel() for gradient in gradients])):
                 gradient.copy_(mean.view(gradient.shape))
+
+    def _split_single_group(self, optimizer: Optimizer, stored: dict[str, Any]) -> dict[str, Any]:
+        """Format 1 kept all parameters in one group, in the network's order."""
+        if len(stored["param_groups"]) > 1:
+            return stored
+        positions = {parameter: position for position, parameter in enumerate(self.parameters)}
+        members = [[positions[parameter] for parameter in group["params"]] for group in optimizer.param_groups]
+        return stored | {"param_groups": [stored["param_groups"][0] | {"params": params} for params in members]}
+
+
+def _with_limited_lr(make: MakeOptimizer, parameters: list[nn.Parameter], limits: dict[Any, float]) -> Optimizer:
+    """Parameters that cannot take the recipe's learning rate get a group for each lower one."""
+    optimizer = make(parameters)
+    lr = optimizer.param_groups[0]["lr"]
+    by_lr = defaultdict(list)
+    for parameter in parameters:
+        by_lr[min(lr, limits.get(parameter, math.inf))].append(parameter)
+    if set(by_lr) == {lr}:
+        return optimizer
+    return make([{"params": by_lr[value], "lr": value} for value in sorted(by_lr, reverse=True)])

@@ -1,6 +1,8 @@
 """This rank's device and loader workers."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import torch
 
@@ -29,9 +31,21 @@ def loader_workers(settings: Common, device: torch.device) -> int:
     return min(8, len(os.sched_getaffinity(0)) // settings.devices) if device.type == "cuda" else 0
 
 
-def use_fast_kernels(deterministic: bool) -> None:
-    torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = True
-    torch.backends.cudnn.benchmark = not deterministic
+@contextmanager
+def fast_kernels(deterministic: bool) -> Iterator[None]:
+    """TF32, and either tuned kernels or repeatable ones."""
+    matmul, cudnn = torch.backends.cuda.matmul, torch.backends.cudnn
+    before, mode = (matmul.allow_tf32, cudnn.allow_tf32, cudnn.benchmark), torch.get_deterministic_debug_mode()
+    matmul.allow_tf32, cudnn.allow_tf32, cudnn.benchmark = True, True, not deterministic
     if deterministic:
         os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
-        torch.use_deterministic_algorithms(True)
+        torch.set_deterministic_debug_mode("error")
+    try:
+        yield
+    except RuntimeError as error:
+        if "does not have a deterministic implementation" not in str(error):
+            raise
+        raise InpaintlabError(f"deterministic=true cannot hold: {str(error).partition(', but')[0]}") from error
+    finally:
+        matmul.allow_tf32, cudnn.allow_tf32, cudnn.benchmark = before
+        torch.set_deterministic_debug_mode(mode)

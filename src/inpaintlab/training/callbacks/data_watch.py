@@ -15,9 +15,9 @@ from inpaintlab.storage.records import abridge
 class DataWatch(Callback):
     """Looks while the first steps run. A run that is over sooner waits for the answer before its last save."""
 
-    def __init__(self, sides: list[Listing], steps: int) -> None:
+    def __init__(self, sides: list[Listing]) -> None:
         large = [images for images in sides if len(images) > contents.CHECKED_AT_ONCE]
-        self.expected, self.steps = [(images, contents.file_digests(images)) for images in large], steps
+        self.expected = [(images, contents.file_digests(images)) for images in large]
         self.changed: list[str] = []
         self.thread = threading.Thread(target=self._look, daemon=True)
 
@@ -28,7 +28,7 @@ class DataWatch(Callback):
     def on_train_batch_end(self, trainer: Trainer, module: Any, outputs: Any, batch: Any, batch_idx: int) -> None:
         if self.thread.ident is None:  # Only now, because the loader's workers have been forked.
             self.thread.start()
-        if module.step == self.steps:
+        if trainer.should_stop:
             self.thread.join()
         if self.changed:
             raise InpaintlabError(

@@ -1,0 +1,74 @@
+"""Building single parts from their settings. `_target_` is the only registry."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from hydra.errors import InstantiationException
+from hydra.utils import instantiate
+
+from inpaintlab.errors import InpaintlabError
+
+if TYPE_CHECKING:
+    from inpaintlab.data.splits import Split
+    from inpaintlab.masks import Sampler
+
+OWN_DATASETS = [
+    f"inpaintlab.data.{name}" for name in ("demo.demo", "datasets.folder", "datasets.places365", "celebahq.celebahq")
+]
+
+
+def build(part: dict[str, Any], what: str, *positional: Any, **built: Any) -> Any:
+    """`hydra.utils.instantiate`, for settings that are resolved already. `built` holds arguments that are objects."""
+    if "_target_" not in part:
+        raise InpaintlabError(f"{what} has no _target_")
+    settings = _as_text({key: value for key, value in part.items() if key not in built})
+    try:
+        # Objects are passed to the partial, because OmegaConf would turn a dataclass among them into a config.
+        make = instantiate({"_convert_": "all"} | settings | {"_partial_": True})
+        return partial(make, **built) if part.get("_partial_") and not positional else make(*positional, **built)
+    except InstantiationException as error:
+        cause = error.__cause__ or error
+        reason = str(cause).splitlines()[0] if isinstance(cause, ImportError) else cause
+        raise InpaintlabError(f"Cannot build {what} ({part['_target_']}): {reason}") from error
+    except (ImportError, AttributeError, TypeError, ValueError, IndexError, ZeroDivisionError, RuntimeError) as error:
+        raise InpaintlabError(f"Cannot build {what} ({part['_target_']}): {error}") from error
+
+
+def _as_text(node: Any) -> Any:
+    """Escapes `${`, so that a path or a stored setting is not resolved a second time."""
+    if isinstance(node, dict):
+        return {key: _as_text(value) for key, value in node.items()}
+    if isinstance(node, list):
+        return [_as_text(value) for value in node]
+    return re.sub(r"(\\*)\$\{", r"\1\1\\${", node) if isinstance(node, str) else node
+
+
+def build_optimizer(part: dict[str, Any], parameters: Iterable[Any]) -> Any:
+    betas = part.get("betas")
+    if isinstance(betas, list):  # Adam refuses an integer 0.
+        return build(part, "optimizer", parameters, betas=tuple(float(beta) if beta == 0 else beta for beta in betas))
+    return build(part, "optimizer", parameters)
+
+
+def mask_sampler(part: dict[str, Any]) -> Sampler:
+    from inpaintlab.masks import Banded
+
+    regimes = {"regimes": [mask_sampler(regime) for regime in part["regimes"]]} if "regimes" in part else {}
+    sampler = build({key: value for key, value in part.items() if key != "band"}, "mask", **regimes)
+    return sampler if part.get("band") is None else Banded(sampler, part["band"])
+
+
+def open_dataset(settings: dict[str, Any]) -> Split:
+    """The split of a training job, whose photos must not be mixed with its masks or its own pictures."""
+    split = build(settings["dataset"], "dataset")
+    for key, path in (("run_dir", settings["run_dir"]), ("mask.root", settings["mask"].get("root"))):
+        for photos in (side.folder.resolve() for side in (split.listed_train, split.val)):
+            beside_their_photos = key == "mask.root" and path == str(photos)  # LaMa's naming tells them apart.
+            if path and Path(path).is_relative_to(photos) and not beside_their_photos:
+                raise InpaintlabError(f"{key} lies inside {photos}, so its images would count as photos. Move it.")
+    return split

@@ -1,0 +1,84 @@
+"""The networks that a run trains, built from its settings."""
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import torch
+from torch import nn
+from torch.utils.checkpoint import checkpoint
+
+from inpaintlab.config.builders import build, build_optimizer
+from inpaintlab.config.schema import Learning
+from inpaintlab.errors import InpaintlabError
+from inpaintlab.inference.weights import Architecture, require_size
+from inpaintlab.losses.adversarial import AdversarialLoss
+from inpaintlab.losses.objective import Objective
+from inpaintlab.training.updater import MakeOptimizer
+
+GENERATOR_STREAM, DISCRIMINATOR_STREAM, LOSS_STREAM = range(3)
+
+
+@dataclass(frozen=True)
+class Adversary:
+    discriminator: nn.Module
+    optimizer: MakeOptimizer
+    loss: AdversarialLoss
+    weight: float
+    r1_gamma: float
+    r1_every: int
+
+
+def architecture(settings: Learning) -> Architecture:
+    arguments = dict(settings.model)
+    return Architecture(arguments.pop("_target_"), arguments, settings.image_size)
+
+
+def _seeded(part: dict, what: str, seed: int, stream: int) -> nn.Module:
+    """Each network has its own stream, so an ablation of one leaves the other's first weights alone."""
+    with torch.random.fork_rng(devices=[]):
+        state = np.random.SeedSequence(seed, spawn_key=[stream]).generate_state(1)
+        torch.default_generator.manual_seed(int(state[0]))
+        network = build(part, what)
+    if not isinstance(network, nn.Module):
+        raise InpaintlabError(f"{what} ({part['_target_']}) must be a torch module, not a {type(network).__name__}")
+    return network
+
+
+def build_generator(settings: Learning) -> nn.Module:
+    generator = _seeded(settings.model, "model", settings.seed, GENERATOR_STREAM)
+    require_size(generator, settings.image_size)
+    return generator
+
+
+def build_objective(settings: Learning) -> Objective:
+    terms = {
+        name: (term.weight, _seeded(term.model_extra or {}, f"losses.{name}", settings.seed, LOSS_STREAM))
+        for name, term in settings.losses.items()
+        if term.weight
+    }
+    return Objective(terms, settings.vgg, settings.pretrained)  # type: ignore[arg-type]
+
+
+def optimizer_maker(part: dict) -> MakeOptimizer:
+    make = partial(build_optimizer, part)
+    make([nn.Parameter(torch.zeros(1))])  # A wrong argument shows now, before the run folder is taken.
+    return make
+
+
+def build_adversary(settings: Learning) -> Adversary | None:
+    if not (settings.is_adversarial and settings.adversarial):
+        return None
+    discriminator = _seeded(settings.discriminator or {}, "discriminator", settings.seed, DISCRIMINATOR_STREAM)
+    if settings.image_size < (smallest := getattr(discriminator, "smallest_image", 1)):
+        raise InpaintlabError(f"image_size={settings.image_size} is too small: the discriminator needs {smallest}")
+    options = settings.adversarial
+    optimizer = optimizer_maker(settings.optimizer | (settings.discriminator_optimizer or {}))
+    loss = build(options.loss, "adversarial.loss")
+    return Adversary(discriminator, optimizer, loss, options.weight, options.r1_gamma, options.r1_every)
+
+
+def recompute_in_backward(generator: nn.Module) -> None:
+    classes = getattr(generator, "recomputable", ())
+    for module in [part for part in generator.modules() if isinstance(part, classes)] or [generator]:
+        module.forward = partial(checkpoint, module.forward, use_reentrant=False)  # type: ignore[method-assign]
