@@ -162,6 +162,8 @@ def test_partials_are_honoured(tiny):
     model = (
         "{_target_:watching.WithActivation,activation:{_target_:torch.nn.LeakyReLU,_partial_:true,negative_slope:0.3}}"
     )
-    command = [*tiny, *TROUBLESOME, "~model.trouble", f"++model={model}"]
+    Path("conf/model").mkdir(parents=True)
+    Path("conf/model/mine.yaml").write_text(model.replace(":", ": "))
+    command = [*tiny, "--config-dir", "conf", "model=mine"]
     cli(*command, "+optimizer._partial_=true", "run_dir=run").succeeded()
     assert Path("activation.txt").read_text() == "LeakyReLU(negative_slope=0.3)"

@@ -36,6 +36,8 @@ class Job:
 
     def is_finished(self) -> bool:
         try:
+            if self.settings.get("trainer", {}).get("fast_dev_run"):
+                return False
             if self.command != "train" or not RunFolder(self.folder).has_finished(self.settings["steps"]):
                 return False
         except InpaintlabError:  # The cell will fail on it by itself.

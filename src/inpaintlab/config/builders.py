@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+from urllib.parse import quote
 
 from hydra.errors import InstantiationException
 from hydra.utils import instantiate
@@ -40,12 +40,14 @@ def build(part: dict[str, Any], what: str, *positional: Any, **built: Any) -> An
 
 
 def _as_text(node: Any) -> Any:
-    """Escapes `${`, so that a path or a stored setting is not resolved a second time."""
+    """Hides `${` from OmegaConf, so that a path or a stored setting is not resolved a second time."""
     if isinstance(node, dict):
         return {key: _as_text(value) for key, value in node.items()}
     if isinstance(node, list):
         return [_as_text(value) for value in node]
-    return re.sub(r"(\\*)\$\{", r"\1\1\\${", node) if isinstance(node, str) else node
+    if isinstance(node, str) and "${" in node:
+        return {"_target_": "urllib.parse.unquote", "string": quote(node)}
+    return node
 
 
 def build_optimizer(part: dict[str, Any], parameters: Iterable[Any]) -> Any:

@@ -19,7 +19,8 @@ def resolve_precision(precision: str, device: torch.device) -> str:
 def autocast(device: torch.device, precision: str) -> torch.autocast:
     if precision == "fp32":
         return full_precision(device)
-    return torch.autocast(device.type, DTYPES[precision])
+    # A cached cast would sum a weight's gradients in 16 bits, and outlive the CUDA graph that made it.
+    return torch.autocast(device.type, DTYPES[precision], cache_enabled=False)
 
 
 def full_precision(device: torch.device) -> torch.autocast:

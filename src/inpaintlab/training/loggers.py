@@ -1,6 +1,7 @@
 """Lightning's loggers, tied to a run folder: a resumed run goes on in the same log, and steps count updates."""
 
 import inspect
+import math
 import os
 import uuid
 from abc import ABC, abstractmethod
@@ -154,9 +155,8 @@ class Wandb(RunLogger, loggers.WandbLogger):  # type: ignore[misc]
         self.log_metrics({"samples": wandb.Image(picture, caption="masked, coarse, final, original")}, step)
 
     def _send_row(self) -> None:
-        if (
-            self.row and self.row.get("step", self.last_on_server + 1) > self.last_on_server
-        ):  # Else redone after a kill.
+        is_redone = self.row.get("step", math.inf) <= self.last_on_server  # After a kill.
+        if self.row and not is_redone:
             super(RunLogger, self).log_metrics(self.row)
         self.row = {}
 

@@ -21,6 +21,7 @@ from inpaintlab.evaluation.cases import Case
 from inpaintlab.evaluation.evaluator import Evaluator
 from inpaintlab.evaluation.results import sample_sheet, summarise
 from inpaintlab.inference.weights import Weights
+from inpaintlab.layers.precision import full_precision
 from inpaintlab.storage.records import FORMAT_VERSION
 from inpaintlab.training import networks
 from inpaintlab.training.acceleration import Acceleration
@@ -105,7 +106,8 @@ class InpaintingGAN(LightningModule):
     def training_step(self, batch: Batch, batch_idx: int) -> Values:
         every, step = self.trainer.log_every_n_steps, self.global_step + 1
         is_logged = step == self.trainer.max_steps or (every > 0 and step % every == 0)
-        values, norms = self.update(to_floats(batch), self.global_step, is_logged)
+        with full_precision(self.device):  # A Trainer's autocast would reach the backward passes and the optimisers.
+            values, norms = self.update(to_floats(batch), self.global_step, is_logged)
         self.window.add(step, values)
         if is_logged:
             self._log_window(norms)

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from inpaintlab.config.schema import Learning
 from inpaintlab.contracts import Batch, composite, hide
-from inpaintlab.layers.precision import autocast, full_precision
+from inpaintlab.layers.precision import autocast
 from inpaintlab.losses.objective import Objective
 from inpaintlab.losses.r1 import r1_penalty
 from inpaintlab.training.acceleration import Acceleration
@@ -45,13 +45,12 @@ class GanStep:
     def gradients(self, batch: Batch, step: int, rank: int) -> Values:
         """Returns the losses and the discriminator's scores."""
         seeds = np.random.SeedSequence([self.settings.seed, step, rank]).generate_state(2).tolist()
-        with full_precision(batch.image.device):  # A Trainer's own autocast would reach into the backward passes.
-            values = self.passes.run(self._generator_pass, self.updaters["generator"], seeds[0], *batch[:2])
-            fake = values.pop(FAKE)
-            if self.adversary:
-                with_r1 = self.adversary.r1_gamma and step % self.adversary.r1_every == 0
-                work = self._discriminator_pass_with_r1 if with_r1 else self._discriminator_pass
-                values |= self.passes.run(work, self.updaters["discriminator"], seeds[1], *batch[:2], fake)
+        values = self.passes.run(self._generator_pass, self.updaters["generator"], seeds[0], *batch[:2])
+        fake = values.pop(FAKE)
+        if self.adversary:
+            with_r1 = self.adversary.r1_gamma and step % self.adversary.r1_every == 0
+            work = self._discriminator_pass_with_r1 if with_r1 else self._discriminator_pass
+            values |= self.passes.run(work, self.updaters["discriminator"], seeds[1], *batch[:2], fake)
         return values
 
     def _generator_pass(self, share: float, image: Tensor, mask: Tensor) -> Values:

@@ -54,7 +54,7 @@ def user_callbacks(settings: Train, extra: Sequence[Callback]) -> list[Callback]
             )
         require_fit(callback)
         if isinstance(callback, ModelCheckpoint) and callback.dirpath is None:
-            callback.dirpath = Path(str(settings.run_dir), "checkpoints", key)  # Its last.ckpt is not ours.
+            callback.dirpath = str(Path(str(settings.run_dir), "checkpoints", key))  # Its last.ckpt is not ours.
     return list(named.values())
 
 
@@ -72,9 +72,8 @@ def run_trainer(
     if loggers is not None:
         file, throughput = MetricsFile(run), Throughput(run)
         ordered = [stop, intervals, ForgetLastRow(file), throughput, *callbacks, Recorder(file, intervals)]
-    if settings.trainer.get("enable_progress_bar") is not False and not any(
-        isinstance(c, ProgressBar) for c in callbacks
-    ):
+    has_bar = any(isinstance(callback, ProgressBar) for callback in callbacks)
+    if not has_bar and settings.trainer.get("enable_progress_bar") is not False:
         ordered.append(StepBar(throughput))
     return _trainer(
         settings,
