@@ -104,7 +104,8 @@ def _train(
     _require_ready(settings, data, step, has_begun=bool(stored))
     callbacks = user_callbacks(settings, callbacks)
 
-    run, loggers = LoggedRun(folder, settings, step), None
+    run = LoggedRun(folder, settings, step)
+    loggers: list[Any] | None = None
     if devices.rank() == 0:
         record_run(settings, data.split, folder, stored, start)
         record_start(settings, folder, step, device)

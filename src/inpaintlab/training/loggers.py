@@ -87,7 +87,7 @@ class MetricsFile(loggers.Logger):
 class TensorBoard(RunLogger, loggers.TensorBoardLogger):  # type: ignore[misc]
     def __init__(self, run: LoggedRun, save_dir: str | None = None, name: str | None = None, **options: Any) -> None:
         # In a folder that runs share, each needs a subfolder. `purge_step` hides what a kill made it do twice.
-        defaults = {"version": run.folder.path.name if save_dir else "", "default_hp_metric": False}
+        defaults: dict[str, Any] = {"version": run.folder.path.name if save_dir else "", "default_hp_metric": False}
         defaults["purge_step"] = run.step + 1 if run.step else 0
         super().__init__(save_dir or run.folder.path / "tensorboard", name or "", **defaults | options)
 
@@ -100,7 +100,7 @@ class MLflow(RunLogger, loggers.MLFlowLogger):  # type: ignore[misc]
         os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
         runs = Path(run.settings.runs)
         runs.mkdir(parents=True, exist_ok=True)
-        defaults = {"run_name": run.folder.path.name, "experiment_name": run.settings.study or "inpaintlab"}
+        defaults: dict[str, Any] = {"run_name": run.folder.path.name, "experiment_name": run.settings.study or "inpaintlab"}
         if not (tracking_uri := tracking_uri or os.environ.get("MLFLOW_TRACKING_URI")):
             tracking_uri = f"sqlite:///{runs / 'mlflow.db'}"
             defaults["artifact_location"] = (runs / "mlflow-artifacts").as_uri()
@@ -129,7 +129,7 @@ class Wandb(RunLogger, loggers.WandbLogger):  # type: ignore[misc]
         self.folder, self.upload_weights = run.folder, upload_weights
         if not run.folder.status().get("wandb_id"):
             run.folder.update_status(wandb_id=uuid.uuid4().hex[:12])
-        defaults = {"id": run.folder.status()["wandb_id"], "name": run.folder.path.name, "group": run.settings.study}
+        defaults: dict[str, Any] = {"id": run.folder.status()["wandb_id"], "name": run.folder.path.name, "group": run.settings.study}
         defaults |= {"save_dir": run.folder.path, "config": run.settings.model_dump(), "allow_val_change": True}
         chosen = {name: value for name, value in options.items() if value is not None}
         client = wandb.Settings(**{"quiet": True, "console": "off"} | chosen.pop("settings", {}))

@@ -104,7 +104,7 @@ class InpaintingGAN(LightningModule):
         )
 
     def training_step(self, batch: Batch, batch_idx: int) -> Values:
-        every, step = self.trainer.log_every_n_steps, self.global_step + 1
+        every, step = self.trainer.log_every_n_steps, self.global_step + 1  # type: ignore[attr-defined]
         is_logged = step == self.trainer.max_steps or (every > 0 and step % every == 0)
         with full_precision(self.device):  # A Trainer's autocast would reach the backward passes and the optimisers.
             values, norms = self.update(to_floats(batch), self.global_step, is_logged)

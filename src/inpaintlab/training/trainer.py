@@ -70,7 +70,7 @@ def run_trainer(
     stop, intervals = StopOnSignal(), Intervals(settings.log_every, settings.val_every)
     ordered, throughput = [stop, intervals, *callbacks], None
     if loggers is not None:
-        file, throughput = MetricsFile(run), Throughput(run)
+        file, throughput = MetricsFile(run), Throughput(run, intervals)
         ordered = [stop, intervals, ForgetLastRow(file), throughput, *callbacks, Recorder(file, intervals)]
     has_bar = any(isinstance(callback, ProgressBar) for callback in callbacks)
     if not has_bar and settings.trainer.get("enable_progress_bar") is not False:
@@ -97,7 +97,7 @@ def _trainer(settings: Train, device: torch.device, plugins: list[Any], **argume
         if value is not None
     }
     has_summary = any(type(callback).__name__.endswith("ModelSummary") for callback in arguments["callbacks"])
-    defaults = {"num_sanity_val_steps": -1, "enable_model_summary": has_summary}  # The sanity check is step 0.
+    arguments |= {"num_sanity_val_steps": -1, "enable_model_summary": has_summary}  # The sanity check is step 0.
     is_distributed = settings.devices * settings.nodes > 1
     try:
         return Trainer(
@@ -111,7 +111,7 @@ def _trainer(settings: Train, device: torch.device, plugins: list[Any], **argume
             val_check_interval=settings.val_every,
             check_val_every_n_epoch=None,
             enable_autolog_hparams=False,
-            **arguments | defaults | chosen,
+            **arguments | chosen,
         )
     except (MisconfigurationException, ValueError, TypeError) as error:
         raise InpaintlabError(f"The Trainer refuses its options: {error}") from error

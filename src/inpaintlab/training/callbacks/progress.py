@@ -9,13 +9,15 @@ from lightning.pytorch.callbacks import ProgressBar
 from tqdm import tqdm
 
 from inpaintlab.storage.tables import StepLog
+from inpaintlab.training.callbacks.intervals import Intervals
 from inpaintlab.training.loggers import LoggedRun, MetricsFile
 
 
 class Throughput(Callback):
     """For the first rank. Timings have their own table, so that the same seed gives the same metrics.csv."""
 
-    def __init__(self, run: LoggedRun) -> None:
+    def __init__(self, run: LoggedRun, intervals: Intervals) -> None:
+        self.intervals = intervals
         self.table, self.batch_size = StepLog(run.folder.path / "timing.csv", run.step or None), run.settings.batch_size
         self.images_per_second: float | None = None
         self._steps, self._inside, self._outside = 0, 0.0, 0.0
@@ -32,7 +34,7 @@ class Throughput(Callback):
     def on_train_batch_end(self, trainer: Trainer, *_: Any) -> None:
         self._inside += self._lap()
         self._steps += 1
-        if trainer.log_every_n_steps > 1:  # Only a logged step has waited for the device to finish.
+        if not self.intervals.is_logged:  # Only a logged step has waited for the device to finish.
             return
         seconds = self._inside + self._outside
         self.images_per_second = self._steps * self.batch_size / seconds
@@ -81,7 +83,7 @@ class StepBar(ProgressBar):
 
     def on_train_batch_end(self, trainer: Trainer, *_: Any) -> None:
         assert self.bar is not None
-        if trainer.log_every_n_steps == 1 and self.throughput:
+        if self.throughput and self.throughput.intervals.is_logged:
             words = [f"{self.throughput.images_per_second:.1f} images/s"]
             words += [f"{name} {value:.3g}" for name, value in trainer.progress_bar_metrics.items()]
             self.bar.set_postfix_str(", ".join(words), refresh=False)

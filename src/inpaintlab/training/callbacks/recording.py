@@ -22,7 +22,7 @@ class Recorder(Callback):
     def on_train_batch_end(self, trainer: Trainer, *_: Any) -> None:
         if self.intervals.validates(trainer):
             return
-        if trainer.log_every_n_steps == 1:
+        if self.intervals.is_logged:
             # Lightning tells the loggers only after the callbacks, by when a checkpoint would claim this row.
             trainer.logged_metrics.clear()  # It refills itself, without the last validation's scores.
             self.file.log_metrics(trainer.logged_metrics)
