@@ -334,6 +334,17 @@ def test_a_study_keeps_each_fine_tuned_cell_and_follows_its_data(train):
     assert psnr_rows("elsewhere/report")["mean"]["mean"] != rows["mean"]["mean"]
 
 
+def test_a_first_stage_that_stopped_at_a_shorter_ones_weights_gets_its_own_second_stage(photos):
+    cli(*write_study(photos), "run_dir=out").succeeded()
+    study = write_study(photos, sweep=["recipe=reconstruction", "steps=2,4"])
+    longer = cli(*study, "run_dir=out", "--dry-run").succeeded().output.splitlines()[1].split()[-1]
+    shutil.copytree(next(Path("out").glob("*reconstruction*")), longer)
+    replace_in(f"{longer}/status.json", "finished", "interrupted")
+    replace_in(f"{longer}/config.yaml", "steps: 2", "steps: 4")
+    cli(*study, "run_dir=out").succeeded()
+    assert len(psnr_rows("out/report")) == 5 and not list(Path("out").glob("*/set-aside"))
+
+
 def test_damage_stays_in_its_cell(train):
     command = [*train, "-m", "seed=0,1,2,3,4"]
     cli(*command).succeeded()

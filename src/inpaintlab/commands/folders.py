@@ -47,6 +47,9 @@ class _Stored:
         from inpaintlab.commands import inputs
 
         with suppress(InpaintlabError):
+            source, earlier = (Path(each["init_from"] or "") for each in (settings, self.run.settings))
+            if source.name != earlier.name and RunFolder(source).status()["state"] not in ("finished", "missing"):
+                return False  # A first stage on its way passes through the weights of a shorter one.
             if self.folder.has_progress() and not inputs.changed_start(self.folder, self.run, settings):
                 return inputs.has_same_data(self.folder, self.run, settings, thorough=False)
         return False

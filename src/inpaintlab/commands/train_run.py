@@ -118,8 +118,8 @@ def _train(settings: Train, folder: RunFolder, stored: Resumed | None, stack: Ex
         signal.signal(number, _interrupt)
     scores = score_generator(test, module.to(device), progress=True)
     if journal and scores:
-        if not folder.weights.exists():  # Deleted since the last checkpoint, with no step left to save it again.
-            save_weights(folder.weights, module.inference_generator, checkpoints.architecture, module.step)
+        # The file may have been deleted since the last checkpoint, with no step left to save it again.
+        save_weights(folder.weights, module.inference_generator, checkpoints.architecture, module.step)
         evaluated = {"kind": "run", "weights": read_weights(folder.weights).digest(), "step": module.step}
         evaluated |= describe_generator(module.inference_generator, settings.image_size)
         trained_on = RecordedSplit(folder.path).training_images()

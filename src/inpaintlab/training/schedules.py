@@ -12,8 +12,8 @@ def require_learning(schedule: Callable[[int], float], steps: range) -> None:
     if steps and all(schedule(step) <= 0 for step in steps[-2:]):
         raise InpaintlabError(
             f"The schedule has brought the learning rate to 0 before steps={steps.stop}, so the last steps would "
-            f"learn nothing. To extend a run, name it with run_dir and set schedule.steps={steps.stop}: it then goes "
-            "on along the longer schedule."
+            f"learn nothing. To extend a cosine run, name it with run_dir and set schedule.steps={steps.stop}: it then "
+            "goes on along the longer schedule. Under any schedule, init_from begins a new run from its weights."
         )
 
 
