@@ -38,12 +38,9 @@ def record_run(settings: Train, split: Split, folder: RunFolder, stored: Resumed
     folder.results.unlink(missing_ok=True)  # An extended run's old results are not those of its weights.
     run.write(folder)
     folder.write_settings(plain)
-    if not (stored and stored.has_recorded_split):
-        recorded.write(split, trained_on | earlier, SUFFIXES)
-    elif recorded.record["format_version"] < FORMAT_VERSION or recorded.record["val"]["folder"] != str(
-        split.val.folder
-    ):
-        recorded.write(split, trained_on | earlier, recorded.record["suffixes"])
+    is_kept = stored is not None and stored.has_recorded_split
+    if not is_kept or recorded.record["val"].get("folder") != str(split.val.folder):  # Moved, or of format 1
+        recorded.write(split, trained_on | earlier, recorded.record["suffixes"] if is_kept else SUFFIXES)
 
 
 def record_start(settings: Train, folder: RunFolder, step: int, device: torch.device) -> None:
