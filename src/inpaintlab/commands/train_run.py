@@ -174,8 +174,8 @@ def _write_results(
     settings: Train, folder: RunFolder, module: InpaintingGAN, test: Evaluator, scores: list[Score]
 ) -> dict[str, Any]:
     generator, step = module.inference_generator, module.global_step
-    if not folder.weights.exists():  # Deleted since the last checkpoint, with no step left to save it again.
-        save_weights(folder.weights, generator, architecture(settings), step)
+    # The file may have been deleted since the last checkpoint, with no step left to save it again.
+    save_weights(folder.weights, generator, architecture(settings), step)
     evaluated = {"kind": "run", "weights": read_weights(folder.weights).digest(), "step": step}
     evaluated |= describe_generator(generator, settings.image_size)
     trained_on = RecordedSplit(folder.path).training_images()
