@@ -41,6 +41,11 @@ def test_a_callback_sees_each_hook_logs_and_keeps_its_state_over_stops_and_kills
     assert all(0.5 < value <= 1 for value in column("brightest").values())
 
 
+def test_a_value_that_is_logged_now_and_then_is_not_repeated(quick):
+    cli(*quick, "adversarial.r1_gamma=1", "adversarial.r1_every=4", "steps=10", "val_every=5").succeeded()
+    assert list(column("loss/r1")) == [1, 5, 9] and list(column("val/psnr")) == [0, 5, 10]
+
+
 def test_an_extended_run_keeps_its_intervals(quick):
     for steps in (3, 4, 10):
         cli(*quick, COUNTER, f"steps={steps}", "val_every=4", "log_every=5").succeeded()

@@ -1,4 +1,4 @@
-"""What a Trainer may not do to a GAN. Lightning would accept each of these, and be silently wrong."""
+"""Where Lightning would be silently wrong for a GAN: what is refused, and what is worked around."""
 
 from lightning.pytorch import Callback, Trainer, callbacks
 from lightning.pytorch.strategies import DDPStrategy, SingleDeviceStrategy
@@ -42,3 +42,10 @@ def watches_backward(trainer: Trainer) -> bool:
     kinds = [type(callback) for callback in trainer.callbacks]  # type: ignore[attr-defined]
     has_hook = any(getattr(kind, hook) is not getattr(Callback, hook) for kind in kinds for hook in hooks)
     return has_hook or trainer._detect_anomaly
+
+
+def forget_logged_values(trainer: Trainer) -> None:
+    """Lightning would repeat a value in every later row until it is logged again, as lazy R1 is not."""
+    for value in (trainer._results or {}).values():
+        if not value.meta.on_epoch and value.meta.fx != "on_train_batch_start":  # Callbacks have just logged those.
+            value.reset()

@@ -100,7 +100,10 @@ class MLflow(RunLogger, loggers.MLFlowLogger):  # type: ignore[misc]
         os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
         runs = Path(run.settings.runs)
         runs.mkdir(parents=True, exist_ok=True)
-        defaults: dict[str, Any] = {"run_name": run.folder.path.name, "experiment_name": run.settings.study or "inpaintlab"}
+        defaults: dict[str, Any] = {
+            "run_name": run.folder.path.name,
+            "experiment_name": run.settings.study or "inpaintlab",
+        }
         if not (tracking_uri := tracking_uri or os.environ.get("MLFLOW_TRACKING_URI")):
             tracking_uri = f"sqlite:///{runs / 'mlflow.db'}"
             defaults["artifact_location"] = (runs / "mlflow-artifacts").as_uri()
@@ -129,7 +132,11 @@ class Wandb(RunLogger, loggers.WandbLogger):  # type: ignore[misc]
         self.folder, self.upload_weights = run.folder, upload_weights
         if not run.folder.status().get("wandb_id"):
             run.folder.update_status(wandb_id=uuid.uuid4().hex[:12])
-        defaults: dict[str, Any] = {"id": run.folder.status()["wandb_id"], "name": run.folder.path.name, "group": run.settings.study}
+        defaults: dict[str, Any] = {
+            "id": run.folder.status()["wandb_id"],
+            "name": run.folder.path.name,
+            "group": run.settings.study,
+        }
         defaults |= {"save_dir": run.folder.path, "config": run.settings.model_dump(), "allow_val_change": True}
         chosen = {name: value for name, value in options.items() if value is not None}
         client = wandb.Settings(**{"quiet": True, "console": "off"} | chosen.pop("settings", {}))

@@ -27,7 +27,7 @@ from inpaintlab.training import networks
 from inpaintlab.training.acceleration import Acceleration
 from inpaintlab.training.average import MovingAverage
 from inpaintlab.training.checkpoint_io import read_training_checkpoint, require_trusted
-from inpaintlab.training.compatibility import require_compatible, watches_backward
+from inpaintlab.training.compatibility import forget_logged_values, require_compatible, watches_backward
 from inpaintlab.training.loss_window import LossWindow
 from inpaintlab.training.step import GanStep, Values
 from inpaintlab.training.updater import Updater
@@ -64,6 +64,7 @@ class InpaintingGAN(LightningModule):
         self.validation_metrics: dict[str, float] = {}
         self.validation_sheet: Image.Image | None = None
         self._scaler_states: dict[str, Any] = {}
+        self._was_logged = False
 
     @property
     def inference_generator(self) -> nn.Module:
@@ -111,6 +112,7 @@ class InpaintingGAN(LightningModule):
         self.window.add(step, values)
         if is_logged:
             self._log_window(norms)
+        self._was_logged = is_logged
         return values
 
     def update(self, batch: Batch, step: int, wants_norms: bool = False) -> tuple[Values, Values]:
@@ -141,6 +143,10 @@ class InpaintingGAN(LightningModule):
             (optimizers[0] if self.adversary else optimizers).step()
         else:
             self.trainer.strategy.optimizer_step(self.updaters[name].optimizer, lambda: None)
+
+    def on_train_batch_start(self, batch: Batch, batch_idx: int) -> None:
+        if self._was_logged:
+            forget_logged_values(self.trainer)
 
     def on_train_batch_end(self, outputs: Any, batch: Batch, batch_idx: int) -> None:
         if self.trainer.should_stop and self.window:  # Lightning is about to write out whatever was logged last.
