@@ -32,6 +32,12 @@ def _count(text: str) -> int:
     return int(text)
 
 
+def _quality(text: str) -> int:
+    if not text.isdecimal() or not 1 <= int(text) <= 100:
+        raise argparse.ArgumentTypeError(f"expected a whole number from 1 to 100, not {text!r}")
+    return int(text)
+
+
 def _parser(command: str) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(f"inpaintlab {command}", description=FILE_COMMANDS.get(command))
     add = parser.add_argument
@@ -50,9 +56,18 @@ def _parser(command: str) -> argparse.ArgumentParser:
         add("run", metavar="RUN", help="a run folder, checkpoint, weights file or Hugging Face repository")
         add("--allow-class", help="a generator class of your own that the weights may build")
     if command == "predict":
-        add("images", type=Path, metavar="IMAGES", help="a file or a folder")
-        add("masks", type=Path, metavar="MASKS", help="one mask for all, or a folder of masks named like the images")
-        add("--hole", choices=["white", "black"], default="white", help="the hole's colour (default: white)")
+        add("images", type=Path, metavar="IMAGES", help="a photo, a folder or a list")
+        add("masks", type=Path, metavar="MASKS", help="one mask for all, or a folder or list of masks named like them")
+        add(
+            "--hole",
+            choices=["white", "black", "opaque", "transparent"],
+            default="white",
+            help="which part of a mask is the hole (default: white, or whatever was painted or erased)",
+        )
+        add("--labels", metavar="A,B", help="only these label numbers or colours are the hole, e.g. 15,60 or red")
+        add("--pair", metavar="PHOTO:MASK", help="for names that differ, e.g. 'test*:mask*' or '*_input:*_mask'")
+        add("--format", choices=["png", "tif", "tiff", "jpg", "jpeg", "webp"], help="of the results (default: png)")
+        add("--quality", type=_quality, metavar="1-100", help="of JPEG or WebP results; WebP is lossless at 100")
         add("--dilate", type=_count, default=0, metavar="N", help="widen the hole by N pixels")
         add("--device", default="auto", help="cpu, cuda or cuda:N (default: a GPU if there is one)")
         add("--precision", choices=["fp32", "bf16"], default="fp32")

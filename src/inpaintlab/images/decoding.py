@@ -2,19 +2,29 @@
 
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import IO
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageOps
+from PIL import Image, TiffImagePlugin, UnidentifiedImageError
 
 from inpaintlab.errors import InpaintlabError
-
-MAX_PIXELS = 128_000_000  # Above a 100-megapixel camera, and below Pillow's own refusal.
+from inpaintlab.images.depth import Tag, deep_grey, is_garbled_by_pillow, tiff_stand_in
+from inpaintlab.images.formats import MAX_PIXELS
 
 Pixels = NDArray[np.uint8]
+
+TURNS = {  # What each EXIF orientation asks for.
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
 
 
 class UnreadableImage(InpaintlabError):
@@ -25,23 +35,48 @@ class UnreadableImage(InpaintlabError):
 def opened(source: Path | IO[bytes], name: object = None) -> Iterator[Image.Image]:
     """Opens an image without decoding it. Whatever goes wrong in the block is reported with its name."""
     try:
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), ExitStack() as stack:
             warnings.simplefilter("ignore", Image.DecompressionBombWarning)
-            with Image.open(source) as image:
-                if image.width * image.height > MAX_PIXELS:
-                    raise Image.DecompressionBombError
-                yield image
+            image = _open(source, stack)
+            if image.width * image.height > MAX_PIXELS:
+                raise Image.DecompressionBombError
+            yield image
     except Image.DecompressionBombError as error:
         raise UnreadableImage(f"{name or source} is over the limit of {MAX_PIXELS:,} pixels") from error
-    except (OSError, SyntaxError, ValueError, EOFError) as error:
-        raise UnreadableImage(f"Cannot read {name or source}: {error}") from error
+    except InpaintlabError:
+        raise
+    except Exception as error:  # On a damaged file, decoders raise errors of nearly any type.
+        raise UnreadableImage(f"Cannot read {name or source}: {str(error) or type(error).__name__}") from error
+
+
+def _open(source: Path | IO[bytes], stack: ExitStack) -> Image.Image:
+    try:
+        image = stack.enter_context(Image.open(source))
+    except UnidentifiedImageError:  # Pillow has no mode for 12-bit colour, or for deep grey with alpha.
+        file = stack.enter_context(source.open("rb")) if isinstance(source, Path) else source
+        file.seek(0)
+        if file.read(4) not in TiffImagePlugin.PREFIXES:
+            raise
+        return tiff_stand_in(file)
+    return tiff_stand_in(image.fp) if is_garbled_by_pillow(image) else image  # type: ignore[arg-type]
+
+
+def turn_of(image: Image.Image) -> Image.Transpose | None:
+    """Unlike `ImageOps.exif_transpose`, this does not write the EXIF again, which fails on one odd tag."""
+    return TURNS.get(image.getexif().get(Tag.Orientation, 1))
+
+
+def upright(image: Image.Image) -> Image.Image:
+    image.load()  # Pillow turns a TIFF as it loads it, and then drops the tag.
+    turn = turn_of(image)
+    return image if turn is None else image.transpose(turn)
 
 
 def to_rgb(image: Image.Image) -> Image.Image:
-    if image.mode.startswith("I;16"):
-        image = Image.fromarray(np.rint(np.asarray(image) / 257).astype(np.uint8))
+    if deep := deep_grey(image):
+        image = Image.fromarray(np.rint(deep.values[..., 0] / 257).astype(np.uint8))
     elif image.mode in ("I", "F"):
-        raise ValueError("its 32-bit values have no stated range; save it with 8 or 16 bits")
+        raise ValueError("its signed or 32-bit values have no stated range; save it with 8 or 16 bits")
     elif image.mode == "P":
         image = image.convert("RGBA")
     return image if image.mode == "RGB" else image.convert("RGB")
@@ -52,8 +87,12 @@ def read_photo(source: Path | IO[bytes], at_least: int | None = None, name: obje
     with opened(source, name) as image:
         if at_least:
             image.draft("RGB", (at_least, at_least))
-        ImageOps.exif_transpose(image, in_place=True)
-        return to_rgb(image)
+        image.load()
+        turn, photo = turn_of(image), to_rgb(image)
+        if turn is not None:
+            photo = photo.transpose(turn)
+            photo.info = {}  # Or whoever reads its orientation would turn it again.
+        return photo
 
 
 def resize_shorter_side(image: Image.Image, side: int) -> Image.Image:

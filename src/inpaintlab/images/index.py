@@ -6,18 +6,33 @@ import os
 import re
 import time
 import unicodedata
+from collections import Counter, defaultdict
+from collections.abc import Callable
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 from filelock import FileLock
+from numpy.typing import NDArray
 
 from inpaintlab.errors import InpaintlabError
+from inpaintlab.images.formats import SUFFIXES, is_image_name
+from inpaintlab.images.layouts import MASK, MASK_NAME, OTHER, PHOTO, masks_folders, photos_among
 from inpaintlab.storage.atomic import replacing
-from inpaintlab.storage.records import FORMAT_VERSION, cache_folder, digest
+from inpaintlab.storage.records import cache_folder, digest
 
-SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".tif", ".tiff", ".bmp")
-LAMA_MASK = re.compile(r"(.+)_mask\d*")
+INDEX_VERSION = 2
+# Runs of format 1 recorded the images that these two rules found.
+FORMAT_1_SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".tif", ".tiff", ".bmp")
+FORMAT_1_MASK = re.compile(r"(.+)_mask\d*")
+
+
+class Found(NamedTuple):
+    folder: Path
+    names: list[str]  # Sorted, and relative to the folder.
+    stamps: dict[str, list[int]]  # Of the folders that were looked in.
+    skipped: dict[str, int]  # By suffix, or "hidden".
 
 
 def key_of(name: str) -> str:
@@ -31,13 +46,18 @@ def hash_of(key: str) -> int:
 
 def current_index(folder: Path) -> pa.RecordBatch:
     """The tree is walked again only after one of its folders has changed."""
-    index = cache_folder("index") / f"{digest(os.fsencode(folder.resolve()))}-v{FORMAT_VERSION}.arrow"
-    table = _read_if_fresh(index, folder)
+    return stored_index([str(folder.resolve())], folder, lambda: _walk(folder))
+
+
+def stored_index(identity: list[str], base: Path, find: Callable[[], Found]) -> pa.RecordBatch:
+    """One process calls `find`; the others wait for its table. Its stamps are of folders relative to `base`."""
+    index = cache_folder("index") / f"{digest([identity, SUFFIXES])}-v{INDEX_VERSION}.arrow"
+    table = _read_if_fresh(index, base)
     if table is None:
         with FileLock(index.with_suffix(".lock")):
-            table = _read_if_fresh(index, folder)
+            table = _read_if_fresh(index, base)
             if table is None:
-                _write_index(index, folder)
+                _write_index(index, find())
                 pa.default_memory_pool().release_unused()
                 table = _read(index)
     return table
@@ -62,7 +82,7 @@ def _stamp(folder: Path) -> list[int]:
     return [status.st_mtime_ns, status.st_ctime_ns]
 
 
-def _settled_stamp(folder: Path) -> list[int]:
+def settled_stamp(folder: Path) -> list[int]:
     """Waits out the file system's clock tick, so that any later change gives another stamp."""
     stamp = _stamp(folder)
     tick = 1.0 if stamp[1] % 10**9 == 0 else 0.02
@@ -70,8 +90,9 @@ def _settled_stamp(folder: Path) -> list[int]:
     return stamp
 
 
-def _walk(folder: Path) -> tuple[list[str], dict[str, list[int]]]:
+def _walk(folder: Path) -> Found:
     names, stamps = [], {}
+    skipped: Counter[str] = Counter()
     pending: list[tuple[str, frozenset[Path]]] = [("", frozenset())]
     while pending:
         prefix, ancestors = pending.pop()
@@ -79,31 +100,77 @@ def _walk(folder: Path) -> tuple[list[str], dict[str, list[int]]]:
         if real in ancestors:  # A symbolic link that loops.
             continue
         try:
-            stamps[prefix] = _settled_stamp(real)
+            stamps[prefix] = settled_stamp(real)
             with os.scandir(real) as entries:
                 for entry in entries:
                     if entry.name.startswith(".") or entry.name == "__MACOSX":
-                        continue
-                    if entry.is_dir():
+                        skipped["hidden"] += 1
+                    elif entry.is_dir():
                         pending.append((f"{prefix}{entry.name}/", ancestors | {real}))
-                    elif entry.name.lower().endswith(SUFFIXES):
+                    elif is_image_name(entry.name):
                         names.append(prefix + entry.name)
+                    else:
+                        skipped[Path(entry.name).suffix.lower() or "without a suffix"] += 1
         except OSError as error:
             raise InpaintlabError(f"Cannot list {folder / prefix}: {error.strerror}") from error
-    return sorted(names), stamps
+    return Found(folder, sorted(names), stamps, skipped)
 
 
-def _write_index(index: Path, folder: Path) -> None:
-    names, stamps = _walk(folder)
+def _write_index(index: Path, found: Found) -> None:
+    names = found.names
     hashes = np.fromiter((hash_of(key_of(name)) for name in names), np.uint64, len(names))
-    masks = {
-        row: hash_of(match[1])
-        for row, name in enumerate(names)
-        if "_mask" in name and (match := LAMA_MASK.fullmatch(key_of(name)))
+    roles, owners = _roles_and_owners(found.folder, names, hashes)
+    columns = {
+        "name": pa.array(map(os.fsencode, names), pa.large_binary()),
+        "hash": hashes,
+        "role": roles,
+        "owner": owners,
+        "format_1_role": _format_1_roles(names, hashes),
     }
-    is_mask = np.zeros(len(names), np.uint8)
-    is_mask[list(masks)] = np.isin(np.array(list(masks.values()), np.uint64), hashes)
-    columns = {"name": pa.array(map(os.fsencode, names), pa.large_binary()), "hash": hashes, "is_mask": is_mask}
-    table = pa.record_batch(columns, metadata={"folders": json.dumps(stamps)})
+    metadata = {"folders": found.stamps, "skipped": found.skipped, "root": str(found.folder)}
+    table = pa.record_batch(columns, metadata={key: json.dumps(value) for key, value in metadata.items()})
     with replacing(index) as partial, pa.ipc.new_file(str(partial), table.schema) as writer:
         writer.write_batch(table)
+
+
+def _roles_and_owners(folder: Path, names: list[str], hashes: NDArray) -> tuple[NDArray, NDArray]:
+    """An owner is the hash of the photo that a file would be a mask of, other than its namesake; or 0."""
+    roles, owners = np.full(len(names), PHOTO, np.uint8), np.zeros(len(names), np.uint64)
+    suspects = [row for row, name in enumerate(names) if "mask" in name.lower()]
+    if not suspects:
+        return roles, owners
+    for row in suspects:
+        if match := MASK_NAME.fullmatch(key_of(names[row])):
+            owners[row] = hash_of(match[1])
+    beside = np.flatnonzero((owners != 0) & np.isin(owners, hashes)).tolist()
+    photos = photos_among(folder, [names[row] for row in beside])
+    for row in beside:
+        if names[row] in photos:
+            owners[row] = 0
+        else:
+            roles[row] = MASK
+
+    members = defaultdict(list)
+    for name in names:
+        members[name.rpartition("/")[0]].append(name)
+    if layout := masks_folders(folder, members):
+        for row, name in enumerate(names):
+            parent, _, file = name.rpartition("/")
+            role, shared = layout.get(parent, (PHOTO, parent))
+            roles[row] = role if role != PHOTO else roles[row]
+            if role == MASK:
+                key = key_of(f"{shared}/{file}" if shared else file)
+                owners[row] = hash_of(match[1] if (match := MASK_NAME.fullmatch(key)) else key)
+    return roles, owners
+
+
+def _format_1_roles(names: list[str], hashes: NDArray) -> NDArray:
+    listed = np.fromiter((name.lower().endswith(FORMAT_1_SUFFIXES) for name in names), bool, len(names))
+    owners = {
+        row: hash_of(match[1])
+        for row, name in enumerate(names)
+        if "_mask" in name and (match := FORMAT_1_MASK.fullmatch(key_of(name)))
+    }
+    is_mask = np.zeros(len(names), bool)
+    is_mask[list(owners)] = np.isin(np.array(list(owners.values()), np.uint64), hashes[listed])
+    return np.where(listed, np.where(is_mask, MASK, PHOTO), OTHER).astype(np.uint8)

@@ -1,7 +1,8 @@
 """The images under a folder, or some of them."""
 
+import json
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +10,11 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from inpaintlab.errors import InpaintlabError
-from inpaintlab.images.index import SUFFIXES, current_index
+from inpaintlab.images.formats import is_image_name
+from inpaintlab.images.index import current_index
+from inpaintlab.images.layouts import MASK, OTHER
+from inpaintlab.images.lists import index_of_list, rows_in_list
+from inpaintlab.storage.records import abridge
 
 
 @dataclass(frozen=True)
@@ -22,6 +27,7 @@ class Listing:
     folder: Path
     table: pa.RecordBatch
     rows: NDArray[np.int32]
+    left_out: tuple[tuple[str, int], ...] = ()  # Why images were passed over, and how many.
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -43,17 +49,54 @@ class Listing:
         _, group, counts = np.unique(self.hashes(), return_inverse=True, return_counts=True)
         return counts[group] > 1
 
+    def owners(self) -> NDArray[np.uint64]:
+        """The hash of the photo that each file's name or place makes it a mask of, or 0."""
+        return self._column("owner", np.uint64)
+
     def select(self, chosen: NDArray) -> "Listing":
-        return Listing(self.folder, self.table, self.rows[chosen])
+        return replace(self, rows=self.rows[chosen])
+
+    def without(self, unwanted: NDArray[np.bool_], reason: str) -> "Listing":
+        """Like `select`, but `skipped` counts the others."""
+        if not unwanted.any():
+            return self
+        return replace(self, rows=self.rows[~unwanted], left_out=(*self.left_out, (reason, int(unwanted.sum()))))
 
     def photos(self) -> "Listing":
-        """Without LaMa's `<name>_mask000.png` files."""
-        return self.select(self._column("is_mask", np.uint8) == 0)
+        """Without LaMa's `<name>_mask000.png` files, and without the folders that lie beside an `images/`."""
+        photos = self.without(self.has_role(MASK), "masks")
+        return photos.without(photos.has_role(OTHER), "in other folders beside images/ and masks/")
 
     def masks(self) -> "Listing":
-        """Where LaMa's masks lie beside their photos, only the masks."""
-        is_mask = self._column("is_mask", np.uint8) == 1
-        return self.select(is_mask) if is_mask.any() else self
+        """Where masks lie beside their photos, or in a `masks/` beside `images/`, only the masks."""
+        is_mask = self.has_role(MASK)
+        return self.without(~is_mask, "photos") if is_mask.any() else self
+
+    def has_role(self, role: int) -> NDArray[np.bool_]:
+        return self._column("role", np.uint8) == role
+
+    def as_format_1(self) -> "Listing":
+        """Of a whole folder: the listing whose `photos()` and `masks()` are those that runs of format 1 recorded."""
+        table = self.table.set_column(self.table.schema.get_field_index("role"), "role", self.table["format_1_role"])
+        listing = replace(self, table=table)
+        return listing.without(listing.has_role(OTHER), "in formats that this run did not start with")
+
+    def in_list(self, path: Path) -> NDArray[np.bool_]:
+        """Which of the images a list names. All that it names must be among them."""
+        chosen = np.zeros(len(self), bool)
+        chosen[rows_in_list(path, self.folder, self.names())] = True
+        return chosen
+
+    def skipped(self) -> dict[str, int]:
+        """How many files were passed over, for each reason. A hidden folder counts as one."""
+        return dict(self.left_out) | json.loads(self.table.schema.metadata[b"skipped"])
+
+    def skipped_note(self) -> str | None:
+        """A line for the terminal, if anything was skipped."""
+        if not (counts := self.skipped()):
+            return None
+        reasons = abridge([f"{count:,} {reason}" for reason, count in counts.items()], 8)
+        return f"Skipped {sum(counts.values()):,} of the files in {self.folder}: {reasons}"
 
     def sample(self, most: int | None) -> "Listing":
         """A fixed, evenly spread subset."""
@@ -66,10 +109,25 @@ class Listing:
         return np.frombuffer(self.table[name].buffers()[1], dtype, len(self.table))[self.rows]
 
 
-def list_images(folder: Path) -> Listing:
-    if not folder.is_dir():
-        raise InpaintlabError(f"{folder} is not a folder" if folder.exists() else f"{folder} does not exist")
-    table = current_index(folder)
-    if not len(table):
-        raise InpaintlabError(f"{folder} holds no images ({', '.join(SUFFIXES)})")
-    return Listing(folder, table, np.arange(len(table), dtype=np.int32))
+def is_list(path: Path) -> bool:
+    """Whether a path is a text file, as a list of images is."""
+    if not path.is_file() or is_image_name(path.name):
+        return False
+    with path.open("rb") as file:
+        start = file.read(1024)
+    return b"\0" not in start or start.startswith((b"\xff\xfe", b"\xfe\xff"))
+
+
+def list_images(source: Path, masks: bool = False) -> Listing:
+    """The images under a folder, or those that a list names. `masks` takes a table's column of masks."""
+    if is_list(source):
+        table = index_of_list(source, masks)
+        folder = Path(json.loads(table.schema.metadata[b"root"]))
+    elif source.is_dir():
+        table, folder = current_index(source), source
+    else:
+        raise InpaintlabError(f"{source} is not a folder or a list" if source.exists() else f"{source} does not exist")
+    listing = Listing(folder, table, np.arange(len(table), dtype=np.int32))
+    if not len(listing):
+        raise InpaintlabError(". ".join(filter(None, [f"{source} holds no images", listing.skipped_note()])))
+    return listing

@@ -1,53 +1,160 @@
-"""Finding the file that belongs to an image: its mask, or another model's output."""
+"""Finding the files that belong to an image: its masks, or another model's output."""
 
+import os
+import re
+from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from inpaintlab.errors import InpaintlabError
+from inpaintlab.images.formats import is_image_name
 from inpaintlab.images.index import hash_of, key_of
+from inpaintlab.images.layouts import is_photo_file, without_images_folder
 from inpaintlab.images.listing import Listing
 from inpaintlab.storage.records import abridge
 
+PAIR_HINT = "For names such as test1 and mask1, give pair='test*:mask*' (--pair)."
+
+
+class Match(NamedTuple):
+    name: str  # Of the result: the photo's own or, where it has several masks, the mask's in the photo's folder.
+    path: Path
+
+
+class NamePair:
+    """`test*:mask*` or `*_input:*_mask`: the names of a photo and of its mask, where `*` is what they share."""
+
+    def __init__(self, text: str) -> None:
+        sides = [key_of(side) if is_image_name(side) else side for side in text.split(":")]
+        if len(sides) != 2 or any(side.count("*") != 1 or "/" in side for side in sides):
+            raise InpaintlabError(
+                f"pair is a photo's name and its mask's, each with one * for what they share, as in 'test*:mask*' "
+                f"or '*_input:*_mask', not {text!r}"
+            )
+        self.photo, self.mask = sides
+        photo, mask = (re.escape(side).replace(r"\*", "([^/]+)") for side in sides)
+        numbered = "" if self.mask.endswith("*") else r"(?:[_-]?\d+)?"  # Several masks for one photo.
+        self._photo, self._mask = re.compile(f"(.*/)?{photo}"), re.compile(f"(.*/)?{mask}{numbered}")
+
+    def photos(self, images: Listing) -> Listing:
+        """Only the images that are named like a photo."""
+        keys = [key_of(name) for name in images.names()]
+        # In `*:mask*`, a mask fits both sides.
+        masks_first = len(self.mask) > len(self.photo)
+        others = [not self._photo.fullmatch(key) or (masks_first and bool(self._mask.fullmatch(key))) for key in keys]
+        if all(others):
+            raise InpaintlabError(f"No image in {images.folder} is named like {self.photo}")
+        return images.without(np.array(others), f"not named like {self.photo}")
+
+    def masks(self, images: Listing) -> Listing:
+        others = self.owners(images) == 0
+        if others.all():
+            raise InpaintlabError(f"No image in {images.folder} is named like {self.mask}")
+        return images.without(others, f"not named like {self.mask}")
+
+    def owners(self, masks: Listing) -> NDArray[np.uint64]:
+        matches = [self._mask.fullmatch(key_of(name)) for name in masks.names()]
+        keys = [match and _shared_folder(match[1] or "") + self.photo.replace("*", match[2]) for match in matches]
+        return np.array([hash_of(key) if key else 0 for key in keys], np.uint64)
+
+
+def _shared_folder(folder: str) -> str:
+    return re.sub(r"(?i)(?<![^/])masks?/", "", folder)
+
+
+class _Lookup:
+    def __init__(self, hashes: NDArray[np.uint64]) -> None:
+        self.order = np.argsort(hashes, kind="stable")
+        self.hashes = hashes[self.order]
+
+    def rows(self, key: str) -> list[int]:
+        wanted = np.uint64(hash_of(key))
+        return self.order[self.hashes.searchsorted(wanted) : self.hashes.searchsorted(wanted, side="right")].tolist()
+
 
 class Partners:
-    """Matches by relative path without the suffix. For masks, LaMa's `<name>_mask000` counts too."""
+    """Matches by relative path without the suffix. LaMa's `<name>_mask000` counts too, with any number.
 
-    def __init__(self, files: Listing, kind: str) -> None:
+    `pair` is the text of a `NamePair`, for other names. With `photos`, a file that is the namesake of one photo is
+    never taken for another's: `woman_mask.png` then belongs to `woman_mask.jpg` alone.
+    """
+
+    def __init__(self, files: Listing, kind: str, pair: str | None = None, photos: Listing | None = None) -> None:
         self.files, self.kind = files, kind
         hashes = files.hashes()
-        self._order = np.argsort(hashes, kind="stable")
-        self._hashes = hashes[self._order]
-
-    def _rows(self, key: str) -> list[int]:
-        wanted = np.uint64(hash_of(key))
-        start, stop = self._hashes.searchsorted(wanted), self._hashes.searchsorted(wanted, side="right")
-        return self._order[start:stop].tolist()
+        owners = NamePair(pair).owners(files) if pair else files.owners()
+        if photos is not None and not pair:
+            owners[np.isin(hashes, photos.hashes())] = 0
+        self._namesakes, self._owned = _Lookup(hashes[:0] if pair else hashes), _Lookup(owners)
+        self._hint = f" {PAIR_HINT}" if kind == "mask" and not pair else ""
+        self._relation = f"named by {pair}" if pair else "of the same name"
 
     def candidates(self, name: str, photo: Path) -> list[Path]:
-        """The files that could belong to `photo`, whose name in its own folder is `name`."""
-        key = key_of(name)
-        for spelling in (f"{key}_mask000", f"{key}_mask", key, f"{key}_mask001"):
-            paths = [self.files.path(row) for row in self._rows(spelling)]
-            paths = [path for path in paths if self.kind != "mask" or path.resolve() != photo.resolve()]
-            if paths:
-                return [path for path in paths if path.name == photo.name] or paths
+        """The files that belong to `photo`, whose name in its own folder is `name`."""
+        for key in _spellings(name, photo):
+            owned = [self.files.path(row) for row in self._owned.rows(key)]
+            namesakes = [self.files.path(row) for row in self._namesakes.rows(key)]
+            if self.kind == "mask":
+                owned = [path for path in owned if not _is_same(path, photo)]
+                namesakes = [path for path in namesakes if path not in owned and not _is_same(path, photo)]
+                if owned:  # Then a namesake may well be the photo in another format, or a copy of it.
+                    namesakes = [p for p in namesakes if not (_is_same(p.parent, photo.parent) or is_photo_file(p))]
+            if paths := sorted(owned + namesakes, key=lambda path: (_rank(path, photo), path.name)):
+                exact = [path for path in paths if path.name == photo.name]
+                return [path for path in paths if not exact or path in exact or path.stem != photo.stem]
         return []
 
-    def find(self, name: str, photo: Path) -> Path:
+    def all_of(self, name: str, photo: Path) -> list[Match]:
+        """One match or more. Their names depend on this photo's files alone."""
         paths = self.candidates(name, photo)
         if not paths:
-            raise InpaintlabError(f"{photo} has no {self.kind} of the same name in {self.files.folder}")
-        if len(paths) > 1:
-            raise InpaintlabError(f"{photo} has several {self.kind}s: {abridge([str(p) for p in paths])}")
-        return paths[0]
+            raise InpaintlabError(f"{photo} has no {self.kind} {self._relation} in {self.files.folder}.{self._hint}")
+        if len({path.stem for path in paths}) < len(paths):
+            raise InpaintlabError(
+                f"{photo} has several {self.kind}s that differ only in suffix: {abridge([str(p) for p in paths])}"
+            )
+        if len(paths) == 1:
+            return [Match(name, paths[0])]
+        folder = name[: name.rfind("/") + 1]
+        return [Match(folder + path.stem + photo.suffix, path) for path in paths]
+
+    def find(self, name: str, photo: Path) -> Path:
+        """The first match."""
+        return self.all_of(name, photo)[0].path
 
     def require_all(self, photos: Listing) -> None:
         # Most names match as they are; only the rest need a look one by one.
-        unsure = photos.select(~np.isin(photos.hashes(), self._hashes))
+        sure = self._owned.hashes
+        if self.kind != "mask" or not _is_same(photos.folder, self.files.folder):  # There each photo matches itself.
+            sure = np.concatenate([sure, self._namesakes.hashes])
+        unsure = photos.select(~np.isin(photos.hashes(), sure))
         missing = [name for name in unsure.names() if not self.candidates(name, photos.folder / name)]
         if missing:
             raise InpaintlabError(
                 f"{self.files.folder} has no {self.kind} for {len(missing):,} of {len(photos):,} images: "
-                + abridge(missing)
+                f"{abridge(missing)}.{self._hint}"
             )
+
+
+def _spellings(name: str, photo: Path) -> Iterator[str]:
+    """The photo's key, then as the other tree may spell it: without `images/`, or from a folder higher up."""
+    key = key_of(name)
+    yield key
+    yield without_images_folder(key)
+    above = photo.absolute().parts[1 : -1 - name.count("/")]
+    for start in reversed(range(len(above))):
+        yield without_images_folder(key_of("/".join([*above[start:], name])))
+
+
+def _rank(path: Path, photo: Path) -> int:
+    """Which of a photo's masks comes first. Runs of format 1 trained on that one."""
+    endings = ["_mask000", "_mask", "", "_mask001"]
+    ending = path.stem.removeprefix(photo.stem)
+    return endings.index(ending) if ending in endings else len(endings)
+
+
+def _is_same(one: Path, other: Path) -> bool:
+    return os.path.realpath(one) == os.path.realpath(other)

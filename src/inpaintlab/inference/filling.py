@@ -12,6 +12,7 @@ from torch import nn
 
 from inpaintlab.errors import InpaintlabError
 from inpaintlab.images.holes import Hole
+from inpaintlab.inference import seams
 from inpaintlab.inference.crops import Crop, plan_crops
 from inpaintlab.layers.precision import autocast
 
@@ -28,6 +29,7 @@ class Patch:
     """A crop as the generator takes it: `scaled` pixels at the top left, mirrored out to a square."""
 
     planes: NDArray
+    gap: Hole  # The whole hole within the crop, at the photo's scale.
     crop: Crop
     scaled: tuple[int, int]
     masked: NDArray
@@ -51,7 +53,9 @@ def _patch(planes: NDArray, hole: Hole, crop: Crop, size: int) -> Patch:
     masked = np.where(gap[..., None], 0, known.astype(np.float32) / np.float32(_white(planes)))
     padding = ((0, size - height), (0, size - width), (0, 0))
     masked = np.pad(np.broadcast_to(masked, (height, width, 3)), padding, mode="symmetric")
-    return Patch(planes, crop, (height, width), masked, np.pad(gap[..., None], padding, mode="symmetric"))
+    return Patch(
+        planes, hole[crop.box], crop, (height, width), masked, np.pad(gap[..., None], padding, mode="symmetric")
+    )
 
 
 def _paste(patch: Patch, output: NDArray) -> None:
@@ -59,8 +63,14 @@ def _paste(patch: Patch, output: NDArray) -> None:
     output = np.where(patch.hole, output, patch.masked)[: patch.scaled[0], : patch.scaled[1]]
     if planes.shape[2] == 1:
         output = output.mean(2, keepdims=True)
+    shrink = max(fills.shape) / max(patch.scaled)
+    if has_seam := shrink >= seams.LEAST_SHRINK:
+        # Enlarged together with its surroundings, the fill would step up to them within one coarse pixel.
+        output = seams.extended(output, patch.hole[: patch.scaled[0], : patch.scaled[1], 0])
     if patch.scaled != fills.shape:
         output = cv2.resize(output, fills.shape[::-1], interpolation=cv2.INTER_CUBIC).reshape(*fills.shape, -1)
+    if has_seam:
+        seams.blend(output.clip(0, 1, out=output), planes[patch.crop.box], _white(planes), patch.gap, shrink)
     values = output[fills].clip(0, 1) * _white(planes)
     planes[patch.crop.box][fills] = np.rint(values) if planes.dtype.kind == "u" else values
 

@@ -1,124 +1,95 @@
-"""Filling files: which mask goes with which photo, and where each result is written."""
+"""Filling files. Whatever goes wrong with one of them, the rest go on."""
 
-from collections import Counter
+import warnings
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
 
 from inpaintlab.errors import InpaintlabError
-from inpaintlab.images.decoding import opened
-from inpaintlab.images.holes import Hole, read_hole
-from inpaintlab.images.index import SUFFIXES
-from inpaintlab.images.listing import list_images
-from inpaintlab.images.pairing import Partners
+from inpaintlab.images.holes import Hole, MaskRule, read_hole
+from inpaintlab.inference.encoding import FORMATS, LOSSY, encode, require_fit
 from inpaintlab.inference.filling import Filler
 from inpaintlab.inference.inpainter import fit_hole
 from inpaintlab.inference.photo import Photo
+from inpaintlab.inference.tasks import Plan, Task
 from inpaintlab.storage.atomic import replacing
 
 BATCH_PIXELS = 4_000_000  # Photos are gathered into one batch until they hold this many.
-ENCODINGS: dict[str, tuple[str, dict[str, Any]]] = {
-    ".png": ("PNG", {"compress_level": 1}),
-    ".tif": ("TIFF", {"compression": "tiff_lzw"}),
-    ".tiff": ("TIFF", {"compression": "tiff_lzw"}),
-}
 
 
 @dataclass(frozen=True)
-class Task:
-    name: str
-    photo: Path
+class Loaded:
+    task: Task
+    photo: Photo
+    hole: Hole
     target: Path
 
 
 class Prediction:
-    """All that can be checked before a model is loaded is checked here."""
+    def __init__(self, plan: Plan, rule: MaskRule, dilate: int = 0, quality: int | None = None) -> None:
+        if quality is not None and FORMATS[plan.suffix] not in LOSSY:
+            raise InpaintlabError("--quality is for JPEG and WebP. Add --format jpg or --format webp.")
+        self.plan, self.rule, self.dilate, self.quality = plan, rule, dilate, quality
+        self._read_mask = lru_cache(maxsize=1)(lambda path: read_hole(path, rule))
 
-    def __init__(self, images: Path, masks: Path, output: Path) -> None:
-        for path in (images, masks):
-            if not path.exists():
-                raise InpaintlabError(f"{path} does not exist")
-        self.masks = masks
-        self.partners = Partners(list_images(masks), "mask") if masks.is_dir() else None
-        self.to_one_file = output.suffix.lower() in SUFFIXES and not output.is_dir()
-        if self.to_one_file and (images.is_dir() or output.suffix.lower() not in ENCODINGS):
-            raise InpaintlabError(f"The output {output} must be a folder or, for one photo, a .png or .tif file")
+    def __len__(self) -> int:
+        return len(self.plan.problems) + len(self.plan.tasks)
 
-        folder = images if images.is_dir() else images.parent
-        names = list_images(images).photos().names() if images.is_dir() else [images.name]
-        inputs = {path.resolve() for path in (masks, *(folder / name for name in names))}
-        if self.partners:
-            inputs |= {(masks / name).resolve() for name in self.partners.files.names()}
-        if images.is_dir():  # Masks, or an earlier output, that lie among the photos are not photos.
-            others = [path.resolve() for path in (masks, output) if path.resolve() != folder.resolve()]
-            others = [path for path in others if path.is_relative_to(folder.resolve())]
-            names = [
-                name for name in names if not any((folder.resolve() / name).is_relative_to(path) for path in others)
-            ]
-        if not names:
-            raise InpaintlabError(f"{images} holds no photos")
-        self.tasks = [
-            Task(name, folder / name, output if self.to_one_file else output / target)
-            for name, target in zip(names, _output_names(names))
-        ]
-        self.inputs = inputs
-        for task in self.tasks:
-            self._require_not_an_input(task.target)
-
-    def _require_not_an_input(self, target: Path) -> None:
-        if target.resolve() in self.inputs:
-            raise InpaintlabError(f"{target} is an input, and would be overwritten. Choose another output.")
-
-    def run(self, filler: Filler, hole: str, dilate: int) -> Iterator[str | None]:
-        """For each photo, None once it is written, or why it was not."""
-        read_mask = lru_cache(maxsize=1)(lambda path: read_hole(path, hole))
-        batch: list[tuple[Task, Photo, Hole]] = []
+    def run(self, filler: Filler) -> Iterator[str | None]:
+        """For each result, None once it is written, or why it was not."""
+        yield from self.plan.problems
+        batch: list[Loaded] = []
         saving: list[Future[str | None]] = []
         with ThreadPoolExecutor(2) as encoders:  # One batch is encoded while the next is filled.
-            for task in self.tasks:
+            for task in self.plan.tasks:
                 try:
-                    mask = self.partners.find(task.name, task.photo) if self.partners else self.masks
-                    with opened(task.photo) as image:
-                        photo = Photo.of(image)
-                    batch.append((task, photo, fit_hole(read_mask(mask), photo.pixels, dilate, mask, task.photo)))
-                except InpaintlabError as error:
-                    yield str(error)
-                is_full = len(batch) >= filler.batch_size or sum(gap.size for _, _, gap in batch) > BATCH_PIXELS
-                if is_full or task is self.tasks[-1]:
-                    filler.fill(job for _, photo, gap in batch for job in photo.jobs(gap))
+                    batch.append(self._load(task))
+                except Exception as error:
+                    yield _problem(task, error)
+                is_full = len(batch) >= filler.batch_size or sum(item.hole.size for item in batch) > BATCH_PIXELS
+                if is_full or task is self.plan.tasks[-1]:
+                    problems = _fill(filler, batch)
+                    yield from filter(None, problems)
                     yield from (future.result() for future in saving)
-                    saving, batch = [encoders.submit(self._save, task, photo) for task, photo, _ in batch], []
+                    filled = [item for item, problem in zip(batch, problems) if not problem]
+                    saving, batch = [encoders.submit(self._save, item) for item in filled], []
             yield from (future.result() for future in saving)
 
-    def _save(self, task: Task, photo: Photo) -> str | None:
-        target = task.target
+    def _load(self, task: Task) -> Loaded:
+        photo = Photo.read(task.photo)
+        target = task.target.with_suffix(".tif") if photo.mode == "CMYK" and self.plan.may_be_tiff else task.target
+        self.plan.require_free(target)
+        require_fit(photo, FORMATS[target.suffix.lower()])
+        hole = fit_hole(self._read_mask(task.mask), photo.pixels, self.dilate, task.mask, task.photo)
+        if self.rule.labels and not hole.any():
+            warnings.warn(f"{task.mask} has none of the labels, so {task.photo} stays as it is", stacklevel=1)
+        return Loaded(task, photo, hole, target)
+
+    def _save(self, item: Loaded) -> str | None:
         try:
-            if photo.mode == "CMYK" and target.suffix.lower() == ".png":
-                if self.to_one_file:
-                    raise InpaintlabError(f"{task.photo} is CMYK, which PNG cannot hold. Name a .tif file.")
-                target = target.with_suffix(".tif")
-                self._require_not_an_input(target)
-            encoding, options = ENCODINGS[target.suffix.lower()]
-            with replacing(target, durable=False) as partial:
-                photo.image().save(partial, encoding, **options, **photo.info)
-        except InpaintlabError as error:
-            return str(error)
+            content = encode(item.photo, FORMATS[item.target.suffix.lower()], self.quality)
+            self.plan.require_free(item.target)  # Again, as filling may have taken minutes.
+            with replacing(item.target, durable=False) as partial:
+                partial.write_bytes(content)
+        except Exception as error:
+            return _problem(item.task, error)
         return None
 
 
-def _output_names(names: list[str]) -> list[str]:
-    """`a.jpg` gives `a.png`, or `a.jpg.png` beside another `a`. Case is ignored, as some disks do."""
-    stems = [str(Path(name).with_suffix("")) for name in names]
-    counts = Counter(stem.casefold() for stem in stems)
-    taken: set[str] = set()
-    chosen = []
-    for name, stem in zip(names, stems):
-        stem = name if counts[stem.casefold()] > 1 else stem
-        while stem.casefold() in taken:
-            stem += "_"
-        taken.add(stem.casefold())
-        chosen.append(f"{stem}.png")
-    return chosen
+def _fill(filler: Filler, batch: list[Loaded]) -> list[str | None]:
+    """If a batch fails, its photos are tried one by one. A half-filled hole does no harm, as nothing reads it."""
+    try:
+        filler.fill(job for item in batch for job in item.photo.jobs(item.hole))
+    except Exception as error:
+        if len(batch) == 1:
+            return [f"Cannot fill {batch[0].task.photo}: {error}"]
+        return [problem for item in batch for problem in _fill(filler, [item])]
+    return [None] * len(batch)
+
+
+def _problem(task: Task, error: Exception) -> str:
+    if isinstance(error, InpaintlabError):
+        return str(error)
+    return f"Cannot fill {task.photo}: {str(error) or type(error).__name__}"

@@ -2,17 +2,19 @@
 
 import warnings
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, overload
 
 import cv2
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from PIL import Image, ImageOps
+from PIL import Image
 
 from inpaintlab.errors import InpaintlabError
-from inpaintlab.images.decoding import MAX_PIXELS, size_text
-from inpaintlab.images.holes import Hole, hole_of_image, hole_of_levels
+from inpaintlab.images.decoding import size_text
+from inpaintlab.images.depth import WHITE, is_cut_to_8_bits, is_garbled_by_pillow, rescaled
+from inpaintlab.images.formats import MAX_PIXELS
+from inpaintlab.images.holes import Hole, Labels, MaskRule, hole_of_image, hole_of_levels, read_hole
 from inpaintlab.inference.filling import Filler
 from inpaintlab.inference.photo import Photo, colour_of
 from inpaintlab.inference.weights import read_weights
@@ -48,33 +50,43 @@ class Inpainter:
         self.filler = filler
         self.generator, self.image_size = filler.generator, filler.size
 
-    def __call__(self, image: Picture, mask: Any, hole: str = "white", dilate: int = 0) -> Picture:
-        """Returns the same kind of picture.
+    @overload
+    def __call__(
+        self, image: Picture, mask: Any, hole: str = ..., dilate: int = ..., labels: Labels = ...
+    ) -> Picture: ...
+
+    @overload
+    def __call__(
+        self, image: str | Path, mask: Any, hole: str = ..., dilate: int = ..., labels: Labels = ...
+    ) -> Image.Image | NDArray: ...
+
+    def __call__(self, image: Any, mask: Any, hole: str = "white", dilate: int = 0, labels: Labels = None) -> Any:
+        """Returns the same kind of picture. A path gives a PIL image or, for deep colour, a uint16 array.
 
         Arrays are (H, W) or (H, W, C); tensors are (H, W), (C, H, W) or (B, C, H, W). Values are uint8,
         uint16, or floats in [0, 1]. A mask is any of these, and may be one for a whole batch.
+        `hole` and `labels` say what in the mask is the hole, as `predict`'s options do.
         """
-        if isinstance(image, Image.Image):
-            try:
-                _require_size(image.size)
-                photo = Photo.of(image)
-            except ValueError as error:
-                raise InpaintlabError(f"Cannot fill this image: {error}") from error
-            self.filler.fill(photo.jobs(fit_hole(_read_mask(mask, hole), photo.pixels, dilate)))
-            return photo.image()
+        rule = MaskRule.of(hole, labels)
+        if isinstance(image, str | Path | Image.Image):
+            photo = _photo_of(image) if isinstance(image, Image.Image) else Photo.read(Path(image))
+            self.filler.fill(photo.jobs(fit_hole(_read_mask(mask, rule), photo.pixels, dilate)))
+            if isinstance(image, Image.Image) and 8 < photo.bits < 16:  # Pillow holds a 12-bit TIFF as 0 to 4095.
+                photo.pixels[:] = rescaled(photo.pixels, WHITE, 2**photo.bits - 1)
+            return photo.image() if photo.fits_pillow() else photo.stored()
         if isinstance(image, np.ndarray):
             pixels = image.copy()
-            self._fill_arrays([pixels], [mask], hole, dilate)
+            self._fill_arrays([pixels], [mask], rule, dilate)
             return pixels
         if not isinstance(image, torch.Tensor) or not 2 <= image.ndim <= 4:
-            raise InpaintlabError("An image is a PIL image, an array, or a tensor of 2 to 4 dimensions")
+            raise InpaintlabError("An image is a path, a PIL image, an array, or a tensor of 2 to 4 dimensions")
         values = _to_numpy(image).copy()
         batch = np.moveaxis(values[(None,) * (4 - values.ndim)], 1, -1)
         one_each = image.ndim == 4 and getattr(mask, "ndim", 0) > 2 and len(mask) == len(batch)
-        self._fill_arrays(list(batch), list(mask) if one_each else [mask] * len(batch), hole, dilate)
+        self._fill_arrays(list(batch), list(mask) if one_each else [mask] * len(batch), rule, dilate)
         return torch.from_numpy(values).to(image.device, image.dtype)
 
-    def _fill_arrays(self, arrays: list[NDArray], masks: list[Any], hole: str, dilate: int) -> None:
+    def _fill_arrays(self, arrays: list[NDArray], masks: list[Any], rule: MaskRule, dilate: int) -> None:
         jobs = []
         for array, mask in zip(arrays, masks):
             pixels = array[..., None] if array.ndim == 2 else array
@@ -85,11 +97,21 @@ class Inpainter:
             if pixels.dtype not in (np.uint8, np.uint16) and pixels.dtype.kind != "f":
                 raise InpaintlabError(f"An image holds uint8, uint16 or floats, not {pixels.dtype}")
             _require_size(pixels.shape)
-            gap, colour = fit_hole(_read_mask(mask, hole), pixels, dilate), colour_of(pixels)
+            gap, colour = fit_hole(_read_mask(mask, rule), pixels, dilate), colour_of(pixels)
             if colour.dtype.kind == "f" and (~((colour >= -0.05) & (colour <= 1.05)).all(2) & ~gap).any():
                 raise InpaintlabError("A float image's known pixels must lie in [0, 1]")
             jobs.append((colour, gap))
         self.filler.fill(jobs)
+
+
+def _photo_of(image: Image.Image) -> Photo:
+    _require_size(image.size)
+    try:
+        if is_cut_to_8_bits(image) or is_garbled_by_pillow(image):
+            raise ValueError("Pillow cannot hold its 16-bit colour, alpha or planes; pass its path, or a uint16 array")
+        return Photo.of(image)
+    except (ValueError, OSError) as error:
+        raise InpaintlabError(f"Cannot fill this image: {error}") from error
 
 
 def _require_size(shape: tuple[int, ...]) -> None:
@@ -101,22 +123,32 @@ def _to_numpy(tensor: torch.Tensor) -> NDArray:
     return (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).numpy(force=True)
 
 
-def _read_mask(mask: Any, hole: str) -> Hole:
+def _read_mask(mask: Any, rule: MaskRule) -> Hole:
+    if isinstance(mask, str | Path):
+        return read_hole(Path(mask), rule)
     try:
         if isinstance(mask, Image.Image):
-            return hole_of_image(ImageOps.exif_transpose(mask), hole)
+            return hole_of_image(mask, rule)
         levels = _to_numpy(mask) if isinstance(mask, torch.Tensor) else np.asarray(mask)
         if levels.ndim == 4 and len(levels) == 1:
             levels = levels[0]
         if levels.ndim == 3 and (isinstance(mask, torch.Tensor) or levels.shape[2] > 4):
             levels = np.moveaxis(levels, 0, -1)
-        if levels.ndim == 3 and levels.shape[2] in (2, 4) and levels.dtype == np.uint8:
-            return hole_of_image(Image.fromarray(levels), hole)
-        if levels.ndim not in (2, 3) or levels.shape[2:] not in ((), (1,), (3,)) or levels.dtype.kind not in "buif":
+        if levels.ndim not in (2, 3) or levels.shape[2:] > (4,) or levels.dtype.kind not in "buif" or not levels.size:
             raise ValueError(f"it has shape {levels.shape} and type {levels.dtype}")
-        return hole_of_levels(levels.mean(2) if levels.ndim == 3 else levels, hole)
-    except ValueError as error:
+        if levels.ndim == 2 or (levels.shape[2] in (1, 3) and (levels == levels[..., :1]).all()):
+            return hole_of_levels(np.atleast_3d(levels)[..., 0], rule)
+        return hole_of_image(Image.fromarray(_as_bytes(levels)), rule)
+    except (ValueError, OSError) as error:
         raise InpaintlabError(f"Cannot read the mask: {error}") from error
+
+
+def _as_bytes(colours: NDArray) -> NDArray[np.uint8]:
+    low, high = colours.min(), colours.max()
+    if not 0 <= low <= high <= WHITE:
+        raise ValueError(f"its colours run from {low:g} to {high:g}")
+    white = 1 if high <= 1 and colours.dtype != np.uint8 else 255 if high <= 255 else WHITE
+    return np.rint(colours * np.float32(255 / white)).astype(np.uint8)
 
 
 def fit_hole(

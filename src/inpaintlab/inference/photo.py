@@ -1,49 +1,61 @@
 """A photo opened for filling, which goes back to an image with all that it came with."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageOps
+from PIL import Image, ImageSequence, JpegImagePlugin
 
+from inpaintlab.images.decoding import opened, turn_of
+from inpaintlab.images.depth import WHITE, Samples, Tag, deep_colour, deep_grey
 from inpaintlab.images.holes import Hole
+from inpaintlab.inference.metadata import kept_info
 
-KEPT_INFO = ("icc_profile", "dpi")
-DESCRIPTIVE_TAGS = (0x010E, 0x010F, 0x0110, 0x0132, 0x013B, 0x8298)  # Description, camera, date, author, rights.
+MODES = ("L", "LA", "RGB", "RGBA", "CMYK")
+# Their further frames are previews, depth maps or layers. The one that Pillow opens is the photo.
+ONE_PHOTO_FORMATS = ("MPO", "HEIF", "PSD")
 
 
 @dataclass(frozen=True)
 class Photo:
-    pixels: NDArray  # (H, W, channels), upright. CMYK is held inverted, as light, which is what models know.
+    pixels: NDArray  # (H, W, channels), upright, uint8 or uint16. CMYK is held inverted, as light, which models know.
     mode: str
     info: dict[str, Any]
+    bits: int = 8  # Of the file. Deep pixels use all 16 whatever it is.
+    key: tuple[int, ...] | None = None  # The transparent colour of a deep PNG, held here as alpha.
+    compression: dict[str, Any] = field(default_factory=dict)  # A JPEG's own settings.
 
     @staticmethod
-    def of(image: Image.Image) -> "Photo":
+    def read(path: Path) -> "Photo":
+        with opened(path) as image:
+            return Photo.of(image, deep_colour(image))
+
+    @staticmethod
+    def of(image: Image.Image, deep: Samples | None = None) -> "Photo":
         """Raises ValueError for what filling could not keep."""
-        if getattr(image, "n_frames", 1) > 1 and image.format != "MPO":  # MPO: a JPEG with a preview.
+        if _has_several_pictures(image):
             raise ValueError("it has several frames, and only the first could be kept")
-        deep = any(";16" in str(tile.args) for tile in getattr(image, "tile", ()))
-        if deep and not image.mode.startswith("I;16"):
-            raise ValueError("it has 16-bit colour or alpha, which would be cut to 8 bits")
-        upright = ImageOps.exif_transpose(image)
-        if upright.mode in ("P", "PA", "1") or (upright.mode in ("L", "RGB") and upright.has_transparency_data):
-            upright = upright.convert(
-                ("L" if upright.mode in ("1", "L") else "RGB") + "A" * upright.has_transparency_data
-            )
-        mode = "I;16" if upright.mode.startswith("I;16") else upright.mode
-        if mode not in ("L", "LA", "RGB", "RGBA", "CMYK", "I;16"):
-            raise ValueError(f"its pixel format {mode} cannot be kept; save it as RGB, CMYK or grey")
-        info = {key: image.info[key] for key in KEPT_INFO if image.info.get(key)}
-        # The rest of EXIF stays behind: its thumbnail would show what was in the hole.
-        exif = Image.Exif()
-        exif.update({tag: value for tag, value in image.getexif().items() if tag in DESCRIPTIVE_TAGS})
-        pixels: NDArray = np.array(upright, np.uint16 if mode == "I;16" else np.uint8)
+        if not deep or image.format == "PNG":  # A PNG's metadata may follow its pixels.
+            image.load()
+        deep = deep or deep_grey(image)
+        key = None
+        if deep is None:
+            plain = _in_a_plain_mode(image)
+            pixels, mode = np.atleast_3d(np.array(plain)), plain.mode
+        elif deep.mode in ("L", "RGB") and "transparency" in image.info:
+            key = tuple(np.atleast_1d(image.info["transparency"]).tolist())
+            alpha = (deep.values != key).any(2) * np.uint16(WHITE)
+            pixels, mode = np.dstack([deep.values, alpha]), f"{deep.mode}A"
+        else:
+            pixels, mode = deep.values, deep.mode
+        pixels = _turned(pixels, turn_of(image))
+        compression = {}
+        if isinstance(image, JpegImagePlugin.JpegImageFile):
+            compression = {"qtables": image.quantization, "subsampling": JpegImagePlugin.get_sampling(image)}
         return Photo(
-            np.atleast_3d(255 - pixels if mode == "CMYK" else pixels),
-            mode,
-            info | ({"exif": exif.tobytes()} if exif else {}),
+            ~pixels if mode == "CMYK" else pixels, mode, kept_info(image), deep.bits if deep else 8, key, compression
         )
 
     def jobs(self, hole: Hole) -> list[tuple[NDArray, Hole]]:
@@ -51,11 +63,53 @@ class Photo:
         black = [(self.pixels[..., 3:], hole)] if self.mode == "CMYK" else []
         return [(colour_of(self.pixels), hole), *black]
 
+    def stored(self) -> NDArray:
+        """The pixels as a file holds them."""
+        return ~self.pixels if self.mode == "CMYK" else self.pixels
+
+    def keyed(self) -> NDArray:
+        """Without alpha, and with the transparent colour exactly where the photo had it."""
+        if self.key is None:
+            return self.stored()
+        colour, is_clear = colour_of(self.pixels).copy(), self.pixels[..., -1] == 0
+        colour[(colour == self.key).all(2), 0] ^= 1
+        colour[is_clear] = self.key
+        return colour
+
     def image(self) -> Image.Image:
-        pixels = 255 - self.pixels if self.mode == "CMYK" else self.pixels
-        image = Image.frombytes(self.mode, pixels.shape[1::-1], pixels.data)
-        image.info.update(self.info)
+        """Only for what Pillow can hold: 8 bits, or deep grey."""
+        pixels = self.keyed()
+        image = Image.frombytes("I;16" if self.bits > 8 else self.mode, pixels.shape[1::-1], pixels.tobytes())
+        image.info.update(self.info | ({"transparency": self.key[0]} if self.key else {}))
         return image
+
+    def fits_pillow(self) -> bool:
+        return self.bits == 8 or self.mode == "L" or (self.mode == "LA" and self.key is not None)
+
+
+def _has_several_pictures(image: Image.Image) -> bool:
+    if getattr(image, "n_frames", 1) == 1 or image.format in ONE_PHOTO_FORMATS:
+        return False
+    if image.format != "TIFF":
+        return True
+    current = image.tell()
+    is_preview = [page.getexif().get(Tag.NewSubfileType, 0) & 1 for page in ImageSequence.Iterator(image)]
+    image.seek(current)
+    return bool(is_preview.pop(current)) or not all(is_preview)
+
+
+def _in_a_plain_mode(image: Image.Image) -> Image.Image:
+    if image.mode in ("P", "PA", "1", "YCbCr", "RGBX") or (image.mode in ("L", "RGB") and image.has_transparency_data):
+        return image.convert(("L" if image.mode in ("1", "L") else "RGB") + "A" * image.has_transparency_data)
+    if image.mode not in MODES:
+        raise ValueError(f"its pixel format {image.mode} cannot be kept; save it as RGB, CMYK or grey, of 8 or 16 bits")
+    return image
+
+
+def _turned(pixels: NDArray, turn: Image.Transpose | None) -> NDArray:
+    if turn is None:
+        return pixels
+    return np.dstack([np.asarray(Image.fromarray(plane).transpose(turn)) for plane in np.moveaxis(pixels, 2, 0)])
 
 
 def colour_of(pixels: NDArray) -> NDArray:

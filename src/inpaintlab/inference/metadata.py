@@ -1,0 +1,37 @@
+"""What a result keeps of its photo's metadata."""
+
+from typing import Any
+
+from PIL import ExifTags, Image
+
+Tag = ExifTags.Base
+
+KEPT_INFO = ("icc_profile", "gamma", "chromaticity", "srgb", "Creation Time")
+# The rest of EXIF stays behind: its thumbnail would show what was in the hole.
+DESCRIPTIVE_TAGS = (Tag.ImageDescription, Tag.Make, Tag.Model, Tag.DateTime, Tag.Artist, Tag.Copyright)
+DATE_TAKEN_TAGS = (
+    *(Tag.DateTimeOriginal, Tag.OffsetTimeOriginal, Tag.SubsecTimeOriginal),
+    *(Tag.DateTimeDigitized, Tag.OffsetTimeDigitized, Tag.SubsecTimeDigitized),
+)
+MAX_DPI = 65_535  # JPEG holds no more, and no scanner comes near.
+
+
+def kept_info(image: Image.Image) -> dict[str, Any]:
+    """In the form of `Image.info`."""
+    info = {key: image.info[key] for key in KEPT_INFO if image.info.get(key) not in (None, b"")}
+    if (dpi := image.info.get("dpi")) and all(0 < float(value) <= MAX_DPI for value in dpi):
+        info["dpi"] = tuple(map(float, dpi))
+    tags, exif = image.getexif(), Image.Exif()
+    exif.update(_texts(tags, DESCRIPTIVE_TAGS))
+    details = tags.get_ifd(ExifTags.IFD.Exif)
+    if dates := _texts(tags, DATE_TAKEN_TAGS) | _texts(details, DATE_TAKEN_TAGS):
+        exif[ExifTags.IFD.Exif] = dates
+    if 0 < (gamma := float(details.get(Tag.Gamma) or 0)) < 100:
+        info.setdefault("gamma", 1 / gamma)  # PNG's gamma is the inverse of EXIF's.
+    return info | ({"exif": exif.tobytes()} if exif else {})
+
+
+def _texts(tags: Any, wanted: tuple[int, ...]) -> dict[int, str | bytes]:
+    """Pillow reads a tag's bytes as Latin-1, and would write each one beyond ASCII as a question mark."""
+    texts = {int(tag): text for tag in wanted if isinstance(text := tags.get(tag), str)}
+    return {tag: text if text.isascii() else text.encode("latin-1", "replace") for tag, text in texts.items()}
