@@ -58,6 +58,10 @@ def _open(source: Path | IO[bytes], stack: ExitStack) -> Image.Image:
         if file.read(4) not in TiffImagePlugin.PREFIXES:
             raise
         return tiff_stand_in(file)
+    if image.format == "PNG" and image.mode == "L" and "transparency" in image.info:
+        # Pillow scales grey of 2 and 4 bits to 8, and not its transparent level.
+        white = {"L;2": 3, "L;4": 15}.get(str(image.tile[0].args), 255)
+        image.info["transparency"] *= 255 // white if image.info["transparency"] <= white else 1
     return tiff_stand_in(image.fp) if is_garbled_by_pillow(image) else image  # type: ignore[arg-type]
 
 

@@ -1,6 +1,7 @@
 """Images of more than 8 bits a sample. Pillow holds them only in grey, so other libraries decode the rest."""
 
 import io
+import logging
 from dataclasses import dataclass
 from typing import IO, Any
 
@@ -18,6 +19,9 @@ Tag = ExifTags.Base
 WHITE = 65535
 MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
 SAMPLES = "inpaintlab_samples"  # The key in `Image.info` under which a stand-in carries its full depth.
+
+# libpng remarks on each interlaced file, which it then decodes correctly.
+logging.getLogger("imagecodecs").addFilter(lambda record: "Interlace handling" not in record.getMessage())
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import cv2
 import numpy as np
@@ -79,7 +80,7 @@ def read_hole(path: Path, hole: str | MaskRule = "white", threshold: float = 0.5
 
 def hole_of_image(image: Image.Image, hole: str | MaskRule, threshold: float = 0.5) -> Hole:
     """Raises ValueError where the picture does not say which pixels are the hole."""
-    rule, is_lossy = MaskRule.of(hole), image.format in ("JPEG", "MPO")
+    rule, is_lossy = MaskRule.of(hole), image.format in ("JPEG", "MPO", "AVIF", "HEIF")
     image = upright(image)
     alpha = np.asarray(image.convert("RGBA").getchannel("A")) if image.has_transparency_data else None
     if rule.labels:
@@ -124,9 +125,10 @@ def _sheet_of(image: Image.Image, is_lossy: bool) -> Sheet:
     # Looking at the colours of a black and white mask would only slow the loader.
     if image.mode in ("1", "L", "LA") or (grey.max() == 255 and not cv2.inRange(grey, 1, 254).any()):
         return Sheet(grey, grey, is_lossy)
-    colours = np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
-    is_grey = all(np.array_equal(plane, grey) for plane in cv2.split(colours))
-    return Sheet(grey if is_grey else colours, grey, is_lossy)
+    image = image if image.mode == "RGB" else image.convert("RGB")
+    counted: Any = image.getcolors(256)
+    is_grey = counted and all(red == green == blue for _, (red, green, blue) in counted)
+    return Sheet(grey if is_grey else np.asarray(image), grey, is_lossy)
 
 
 def _labelled(
@@ -217,9 +219,7 @@ def _hole_by_colour(sheet: Sheet, rule: MaskRule, threshold: float) -> Hole:
         raise ValueError(f"its values run from {low:g} to {high:g}, and a mask's start at 0; {_choose_labels(sheet)}")
     if high <= 1 and sheet.values.ndim == 2:
         marked = sheet.grey > threshold
-    elif sheet.values.ndim == 2 and low == 0 and high < CONTRAST and not sheet.is_lossy and _is_whole(sheet.grey):
-        marked = sheet.grey > 0  # Numbered labels, however speckled.
-    elif np.ptp(sheet.ids) == 0 or (not sheet.is_crisp and _contrast(sheet) < CONTRAST):
+    elif high - low < CONTRAST and _contrast(sheet) < (1 if sheet.is_crisp else CONTRAST):
         if sheet.values.min() < WHITE:
             raise ValueError(f"it is one flat shade ({low:g} to {high:g}), not black or white; {_choose_labels(sheet)}")
         marked = np.ones(sheet.grey.shape, bool)
@@ -236,10 +236,6 @@ def _hole_by_colour(sheet: Sheet, rule: MaskRule, threshold: float) -> Hole:
     return marked if rule.hole == "white" else ~marked
 
 
-def _is_whole(levels: NDArray) -> bool:
-    return levels.dtype.kind == "u" or not (levels % 1).any()
-
-
 def _contrast(sheet: Sheet) -> float:
     return max(float(np.ptp(plane)) for plane in cv2.split(sheet.values))
 
@@ -249,15 +245,17 @@ def _background(sheet: Sheet, rule: MaskRule) -> tuple[NDArray, bool]:
     values, (low, high) = sheet.values, sheet.range
     is_grey, is_crisp = values.ndim == 2, sheet.is_crisp
     scale = 257 if high > 255 else 1
-    darkest = values[np.unravel_index((sheet.ids if is_crisp else sheet.grey).argmin(), sheet.grey.shape)]
-    has_two = is_crisp and not ((sheet.ids != sheet.ids.min()) & (sheet.ids != sheet.ids.max())).any()
+    darkest, has_two = sheet.darkest(), sheet.has_two_colours
     has_black = darkest.max() <= (0 if is_crisp and not (has_two and high - low >= CONTRAST) else BLACK * scale)
     if is_grey and has_black and (has_two or (not is_crisp and rule.hole == "white")):
         return darkest, False
 
     rim = border(values).reshape(-1, 1 if is_grey else 3)
     is_white = rim.min(1) >= WHITE * scale
-    if is_white.mean() > 0.5 or (rule.hole == "black" and high >= WHITE * scale and not has_black):
+    is_vivid = not is_grey and darkest.max() >= 160  # Such a colour is paint, and hardly ever a background.
+    if is_white.mean() > (0.2 if is_vivid else 0.5) or (
+        rule.hole == "black" and high >= WHITE * scale and not has_black
+    ):
         brightest = values[np.unravel_index(sheet.grey.argmax(), sheet.grey.shape)]
         paper = _most_frequent(rim[is_white]) if is_white.any() else brightest
         if has_black and rule.hole == "white" and is_grey:
@@ -277,7 +275,7 @@ def _background(sheet: Sheet, rule: MaskRule) -> tuple[NDArray, bool]:
     if share >= OWNS_THE_BORDER:
         return common, bool(is_light)
     if (has_two or not is_crisp) and high - low >= CONTRAST and is_white.mean() <= 1 - OWNS_THE_BORDER:
-        return values[np.unravel_index(sheet.grey.argmin(), sheet.grey.shape)], False
+        return darkest, False
     all_but_white = f"choose {_option('hole', 'black')} for all but white, or " if is_white.any() else ""
     raise ValueError(f"it has no black, and no colour lies all around it; {all_but_white}{_choose_labels(sheet)}")
 

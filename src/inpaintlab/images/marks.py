@@ -14,8 +14,10 @@ from numpy.typing import NDArray
 Area = NDArray[np.bool_]
 
 CONTRAST = 32  # Shades nearer to each other than this are not told apart on a soft sheet.
-FAINTEST = 8  # The faintest flat object that is not taken for noise.
-MOST_BLENDED = 0.15  # The share of a label map's edge pixels that may look like blends.
+FAINTEST_GREY, FAINTEST_COLOUR = 8, 40  # The faintest flat objects that are not taken for compression's noise.
+LEAST_EVIDENCE = 6  # Pixels that must show such an object.
+NOISE = 8  # The largest step between neighbours that compression alone makes on a flat area.
+HARDLY_BLENDED, SURELY_BLENDED = 0.15, 0.6  # Shares of a sheet's edges. Slivers of labels look like blends too.
 
 
 @dataclass(frozen=True)
@@ -36,32 +38,70 @@ class Sheet:
         return float(self.grey.min()), float(self.grey.max())
 
     @cached_property
+    def _between(self) -> Area:
+        """The pixels of other colours than the lowest and the highest."""
+        low, high = self.range if self.values.ndim == 2 else (self.ids.min(), self.ids.max())
+        return (self.ids != _level(low, self.ids)) & (self.ids != _level(high, self.ids))
+
+    @cached_property
+    def has_two_colours(self) -> bool:
+        return not self.is_lossy and not self._between.any()
+
+    @cached_property
     def is_crisp(self) -> bool:
-        ids = self.ids
-        low, high = ids.min(), ids.max()
-        between = (ids != low) & (ids != high)
-        if not between.any():
-            return True
-        if self.is_lossy:
+        if self.has_two_colours or self.is_lossy:
+            return self.has_two_colours
+        ids, between, (low, high) = self.ids, self._between, self.range
+        if high < CONTRAST and ids.min() == 0 and self.values.max() < CONTRAST and not (ids % 1).any():
+            return True  # Small numbers are labels, however speckled.
+        edges = np.flatnonzero(between & _beside(~between, 1))
+        edges = edges[:: len(edges) // 500 + 1]
+        blended = _blended_share(ids, self.grey, edges)
+        if blended > SURELY_BLENDED:
             return False
         steps = _spread(ids, 3)
-        if self.values.ndim == 2 and high - low >= CONTRAST and steps.max() <= 2:  # The terraces of a wide feather.
+        is_solid = between & (steps == 0)
+        shades = self.grey.ravel()[edges]
+        if (_beside(is_solid, 1).ravel()[edges] & (shades > low + NOISE) & (shades < high - NOISE)).mean() > 0.25:
+            return True  # Areas of a third colour, with a hard edge.
+        if blended > HARDLY_BLENDED:
             return False
-        edges = np.flatnonzero(between & (steps > 0))
-        rows, columns = np.divmod(edges[:: len(edges) // 2000 + 1], ids.shape[1])
-        left, right, above, below = (
-            np.sign(ids[(rows + down).clip(0, len(ids) - 1), (columns + across).clip(0, ids.shape[1] - 1)] - centre)
-            for centre in [ids[rows, columns].astype(float)]
-            for down, across in ((0, -1), (0, 1), (-1, 0), (1, 0))
-        )
-        on_a_slope = (left * right < 0) | (above * below < 0)
-        alone = left * right * above * below != 0
-        return bool((on_a_slope | alone).mean() <= MOST_BLENDED)
+        return high - low < CONTRAST or not self._has_wide_blends(steps, is_solid)
+
+    def _has_wide_blends(self, steps: NDArray, is_solid: Area) -> bool:
+        """Shades that are blends or noise, though most of their pixels have a neighbour of the same shade."""
+        ids, (low, high) = self.ids, self.range
+        shades = np.unique(ids[self._between & (steps > 0)])
+        if self.values.ndim == 2:
+            is_feather = steps.max() <= 2
+            was_jpeg = shades[-1] >= high - NOISE and ((shades <= low + NOISE) | (shades >= high - NOISE)).all()
+            if is_feather or was_jpeg:
+                return True
+        # A soft edge that was enlarged has several shades, which form no area and lie between two others.
+        thin = np.setdiff1d(shades, ids[is_solid])
+        if len(thin) < 3 or len(thin) <= len(shades) / 2:
+            return False
+        is_thin = np.isin(ids, thin)
+        lowest, highest = (extreme(ids, _square(5))[is_thin] for extreme in (cv2.erode, cv2.dilate))
+        return bool(((lowest < ids[is_thin]) & (ids[is_thin] < highest)).mean() > 0.7)
+
+    def darkest(self) -> NDArray:
+        """The darkest colour. On a soft sheet the typical dark one, as ringing undershoots it."""
+        low, high = self.range
+        if self.is_crisp:
+            order = self.ids if self.ids.min() == 0 else self.grey  # (1, 0, 0) is as dark as black.
+            return self.values[np.unravel_index(order.argmin(), order.shape)]
+        step = 1 + min(self.grey.shape) // 48
+        is_dark = self.grey[::step, ::step] <= low + min(1.5 * CONTRAST, (high - low) / 4)
+        dark = self.values[::step, ::step][is_dark] if is_dark.any() else self.values[self.grey == low]
+        if np.count_nonzero(dark == 0) > 0.1 * dark.size and low == 0:
+            return np.zeros_like(dark[0])
+        return np.median(dark, 0).astype(dark.dtype)
 
     def distance(self, colour: NDArray) -> NDArray:
         """From a colour, in the channel that differs most."""
         if self.values.ndim == 2:
-            return cv2.absdiff(self.values, np.full_like(self.values, colour))
+            return cv2.absdiff(self.values, np.full_like(self.values, colour)) if colour else self.values
         red, green, blue = (
             cv2.absdiff(plane, np.full_like(plane, level)) for plane, level in zip(cv2.split(self.values), colour)
         )
@@ -69,9 +109,9 @@ class Sheet:
 
     def looks_like_a_photo(self) -> bool:
         low, high = self.range
-        sample = self.grey[::3, ::3]
-        middle = (sample > low + 0.15 * (high - low)) & (sample < high - 0.15 * (high - low))
-        return sample.size > 100 and middle.mean() > 0.5 and (_spread(self.grey, 3) == 0).mean() < 0.5
+        sample = self.grey[::3, ::3].astype(np.float32)
+        middle = np.count_nonzero((sample > low + 0.15 * (high - low)) & (sample < high - 0.15 * (high - low)))
+        return 100 < sample.size < 2 * middle and (_spread(self.grey, 3) == 0).mean() < 0.5
 
     def marks(self, background: NDArray, is_light: bool, threshold: float = 0.5) -> Area:
         """All that differs from the background. A soft edge is cut at `threshold` of the way from dark to bright."""
@@ -80,7 +120,7 @@ class Sheet:
             return distance > 0
         low, high = self.range
         strongest = float(distance.max())
-        if high - low < strongest / 4:  # Yellow on white, or blue on black.
+        if high - low < min(24, strongest / 4):  # Navy on black.
             marked = distance > strongest / 2
         else:
             bright = self.grey > _level(low + threshold * (high - low), self.grey)
@@ -92,6 +132,18 @@ def border(array: NDArray) -> NDArray:
     return np.concatenate([array[0], array[-1], array[1:-1, 0], array[1:-1, -1]])
 
 
+def _blended_share(ids: NDArray, grey: NDArray, edges: NDArray) -> float:
+    """Of the steps at these pixels, those whose pixel lies on a slope or is a faint speck."""
+    rows, columns = np.divmod(edges, ids.shape[1])
+    down, across = np.array([[0, 0, -1, 1], [-1, 1, 0, 0]])[..., None]
+    around = (rows + down).clip(0, len(ids) - 1), (columns + across).clip(0, ids.shape[1] - 1)
+    left, right, above, below = signs = np.sign(ids[around] - ids[rows, columns].astype(float))
+    steps = np.count_nonzero(signs, axis=0)
+    is_faint = abs(grey[around] - grey[rows, columns].astype(float)).max(0) <= NOISE
+    is_blend = (left * right < 0) | (above * below < 0) | ((steps == 4) & is_faint)
+    return steps[is_blend].sum() / max(1, steps.sum())
+
+
 def _level(level: float, like: NDArray) -> float:
     """Whole numbers compare far faster with a whole number."""
     return int(level) if like.dtype.kind == "u" else level
@@ -101,23 +153,27 @@ def _square(side: int) -> NDArray:
     return np.ones((side, side), np.uint8)
 
 
+def _beside(area: Area, reach: int) -> Area:
+    return cv2.dilate(area.view(np.uint8), _square(2 * reach + 1)).view(bool)
+
+
 def _spread(values: NDArray, side: int) -> NDArray:
     return cv2.morphologyEx(values, cv2.MORPH_GRADIENT, _square(side))
 
 
 def _with_fainter_objects(marked: Area, distance: NDArray, is_colour: bool) -> Area:
     """Adds the objects that a cut at half the brightness loses: flat ones with a sharp edge, and strong colours."""
-    strongest = float(distance.max())
+    strongest, apart = float(distance.max()), ~_beside(marked, 3)
     floor = cv2.erode(distance, _square(5))
-    flat = (floor >= FAINTEST * max(1, int(strongest) // 256)) & ~marked
-    cores = np.zeros_like(marked)
-    if flat.any():
+    flat = floor >= (FAINTEST_COLOUR if is_colour else FAINTEST_GREY * max(1, int(strongest) // 256))
+    cores = apart & (distance > strongest / 2) if is_colour else np.zeros_like(marked)
+    if np.count_nonzero(flat & apart) >= LEAST_EVIDENCE:
         # Compression leaves flat, faint patches within a block or two of a strong edge.
-        flat &= (_spread(distance, 5) <= floor // 3) & (floor > cv2.dilate(distance, _square(33)) // 5)
-        if (flat & (cv2.erode(distance, _square(11)) <= floor // 4)).any():
-            cores = flat
-    if is_colour:
-        cores = cores | (distance > strongest / 2) & (cv2.dilate(marked.view(np.uint8), _square(7)) == 0)
+        spread = _spread(cv2.blur(distance, (2, 2)), 5)
+        flat &= ~marked & (spread <= floor // 2) & (floor > cv2.dilate(floor, _square(37)) // 6)
+        is_sharp = cv2.erode(distance, _square(11)) <= floor // 4
+        if np.count_nonzero(flat & apart & is_sharp & (spread <= np.maximum(floor // 4, 4))) >= LEAST_EVIDENCE:
+            cores |= flat
     if not cores.any():
         return marked
     level = cv2.dilate(distance * cores, _square(11))
