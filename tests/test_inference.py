@@ -4,7 +4,6 @@ import json
 import shutil
 from pathlib import Path
 
-import cv2
 import numpy as np
 import onnxruntime
 import pytest
@@ -150,8 +149,8 @@ def test_photos_stay_themselves(trained, inpainters):
 def test_a_bad_file_is_named_and_the_rest_finish(trained):
     write_photos(Path("in"), ["a.jpg", "a.png", "lama.png", "lone.png", "odd.png", "full.png", "empty.png"], (48, 40))
     Path("in/broken.png").write_text("")
-    cv2.imwrite("in/colour16.png", np.full((40, 48, 3), 300, np.uint16))
-    for name in ("a", "lama_mask000", "broken", "colour16"):
+    save(picture(), Path("in/film.gif"), save_all=True, append_images=[picture(seed=1)])
+    for name in ("a", "lama_mask000", "broken", "film"):
         save(box_mask(), Path(f"masks/{name}.png"))
     for name, mask in {
         "odd": box_mask((30, 20)),
@@ -163,7 +162,7 @@ def test_a_bad_file_is_named_and_the_rest_finish(trained):
         "broken.png",
         "lone.png has no mask",
         "odd.png is 30×20, but in/odd.png is 48×40",
-        "16-bit colour",
+        "film.gif: it has several frames",
         "polarity",
     )
     cli("predict", trained["mswtn"], "in", "masks", "-o", "out").refused(*causes)

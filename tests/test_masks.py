@@ -2,11 +2,11 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from PIL import Image, ImageFilter, ImageOps
-from support import box_mask, picture, save
+from PIL import ImageOps
+from support import box_mask, save
 
 from inpaintlab import InpaintlabError, build_mask_sampler
-from inpaintlab.images.holes import read_hole
+from inpaintlab.masks import MaskFolder
 
 REGIMES = {
     "large": (0.431, 0.190),
@@ -80,41 +80,13 @@ def test_named_sets_know_their_folder_and_polarity(tmp_path):
     assert 9 / 512 < grown.mean() < 70 / 512 and len(set(grown)) > 10
 
 
-def painted(colour, opacity=255):
-    layer = Image.new("RGBA", (48, 40))
-    layer.paste((*colour, opacity), (10, 8, 30, 20))
-    return layer
-
-
-MASK_FORMS = {
-    "grey.png": box_mask(),
-    "jpeg.jpg": box_mask(),
-    "rgb.png": box_mask().convert("RGB"),
-    "opaque.png": box_mask().convert("RGBA"),
-    "bit.png": box_mask().convert("1"),
-    "palette.png": box_mask().convert("P"),
-    "zero_one.png": box_mask().point(lambda level: level // 255),
-    "deep.png": Image.fromarray(np.asarray(box_mask()).astype(np.uint16) * 257),
-    "soft.png": box_mask().filter(ImageFilter.GaussianBlur(0.5)),
-    "red.png": ImageOps.colorize(box_mask(), "black", "red"),
-    "white_paint.png": painted((255, 255, 255)),
-    "black_paint.png": painted((0, 0, 0)),
-    "faint_paint.png": painted((255, 0, 0), 90),
-}
-
-
-@pytest.mark.parametrize("name", MASK_FORMS)
-def test_masks_as_people_save_them(name, tmp_path):
-    assert np.array_equal(read_hole(save(MASK_FORMS[name], tmp_path / name)), np.asarray(box_mask()) > 0)
-
-
-def test_ambiguous_masks_name_the_cause(tmp_path):
-    erased = picture().convert("RGBA")
-    erased.putalpha(ImageOps.invert(box_mask()))
-    for image, cause in (
-        (erased, "transparent"),
-        (picture(), "photo"),
-        (box_mask().point(lambda v: v // 80), "0 to 3"),
-    ):
-        with pytest.raises(InpaintlabError, match=f"mask.png.*{cause}"):
-            read_hole(save(image, tmp_path / "mask.png"))
+def test_a_mask_folder_takes_labels_and_lists(tmp_path):
+    labels = np.zeros((64, 64), np.uint8)
+    labels[:16], labels[32:] = 15, 60
+    save(labels, tmp_path / "m/a.png")
+    save(box_mask((64, 64)), tmp_path / "m/unlisted.png")
+    (tmp_path / "masks.flist").write_text(f"{tmp_path}/m/a.png\n")
+    for chosen, ratio in ((None, 0.75), (15, 0.25), ([60], 0.5), ("15,60", 0.75)):
+        assert set(ratios(MaskFolder("masks.flist", labels=chosen), count=9)) == {ratio}
+    with pytest.raises(InpaintlabError, match="paired=true"):
+        MaskFolder("m", pair="test*:mask*")

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from PIL import Image, TiffImagePlugin, UnidentifiedImageError
 
 from inpaintlab.errors import InpaintlabError
-from inpaintlab.images.depth import Tag, deep_grey, is_garbled_by_pillow, tiff_stand_in
+from inpaintlab.images.depth import SAMPLES, Tag, deep_grey, is_garbled_by_pillow, stand_in, tiff_stand_in
 from inpaintlab.images.formats import MAX_PIXELS
 
 Pixels = NDArray[np.uint8]
@@ -62,7 +62,7 @@ def _open(source: Path | IO[bytes], stack: ExitStack) -> Image.Image:
         # Pillow scales grey of 2 and 4 bits to 8, and not its transparent level.
         white = {"L;2": 3, "L;4": 15}.get(str(image.tile[0].args), 255)
         image.info["transparency"] *= 255 // white if image.info["transparency"] <= white else 1
-    return tiff_stand_in(image.fp) if is_garbled_by_pillow(image) else image  # type: ignore[arg-type]
+    return stand_in(image) if is_garbled_by_pillow(image) else image
 
 
 def turn_of(image: Image.Image) -> Image.Transpose | None:
@@ -93,6 +93,7 @@ def read_photo(source: Path | IO[bytes], at_least: int | None = None, name: obje
             image.draft("RGB", (at_least, at_least))
         image.load()
         turn, photo = turn_of(image), to_rgb(image)
+        photo.info.pop(SAMPLES, None)
         if turn is not None:
             photo = photo.transpose(turn)
             photo.info = {}  # Or whoever reads its orientation would turn it again.

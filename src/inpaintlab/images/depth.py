@@ -82,8 +82,6 @@ def deep_colour(image: Image.Image) -> Samples | None:
         return Samples.of(np.asarray(heif), 2 ** image.info["bit_depth"] - 1)
     if image.format == "AVIF" and (bits := _avif_bits(content := _content(image))) > 8:
         return Samples.of(imagecodecs.avif_decode(content), 2**bits - 1)
-    if image.format == "JPEG2000" and (bits := _jpeg2000_bits(content := _content(image))) > 8:
-        return Samples.of(imagecodecs.jpeg2k_decode(content), 2**bits - 1, image.mode)
     if not is_cut_to_8_bits(image):
         return None
     if image.format == "PNG":
@@ -101,10 +99,25 @@ def deep_colour(image: Image.Image) -> Samples | None:
 
 
 def is_garbled_by_pillow(image: Image.Image) -> bool:
-    """Pillow takes the planes of an uncompressed TIFF for 8-bit ones."""
+    """Pillow takes the planes of an uncompressed TIFF for 8-bit ones, and rounds JPEG 2000's deep white to black."""
+    if not getattr(image, "tile", None):  # It is loaded already.
+        return False
+    if image.format == "JPEG2000":
+        return not image.mode.startswith("I") and _jpeg2000_bits(_content(image)) > 8
     if image.format != "TIFF" or image.info.get("compression") != "raw":
         return False
     return _tiff_bits(image) > 8 and image.getexif().get(Tag.PlanarConfiguration) == tifffile.PLANARCONFIG.SEPARATE
+
+
+def stand_in(garbled: Any) -> Image.Image:
+    """The image that Pillow should have given."""
+    if garbled.format == "TIFF":
+        return tiff_stand_in(garbled.fp)
+    content = _content(garbled)
+    samples = Samples.of(imagecodecs.jpeg2k_decode(content), 2 ** _jpeg2000_bits(content) - 1, garbled.mode)
+    image = samples.image()
+    image.info = garbled.info | {SAMPLES: samples}
+    return image
 
 
 def tiff_stand_in(file: IO[bytes]) -> Image.Image:

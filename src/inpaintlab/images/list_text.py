@@ -69,7 +69,8 @@ def _without_class(line: str) -> str:
 def _readings(sample: list[str]) -> Iterator[Reading]:
     """The plainest first, as it wins a tie."""
     yield lambda lines: map(_name, lines)
-    yield lambda lines: (_name(_without_class(line)) for line in lines)
+    if all(_without_class(line) != line for line in sample):
+        yield lambda lines: (_name(_without_class(line)) for line in lines)
     for delimiter in ",;\t ":
         for column in range(max(map(len, csv.reader(sample, delimiter=delimiter)), default=0)):
             if delimiter != " " or all(any(map(is_image_name, line.split()[column:][:1])) for line in sample[1:]):

@@ -1,6 +1,7 @@
 """Finding the files that a list names: among a folder's images, or wherever its paths lead."""
 
 import os
+import re
 import unicodedata
 from collections import defaultdict
 from functools import cache, cached_property
@@ -13,6 +14,8 @@ from inpaintlab.images.formats import is_image_name
 from inpaintlab.images.index import Found, key_of, settled_stamp, stored_index
 from inpaintlab.images.list_text import listed_names
 from inpaintlab.storage.records import abridge, digest
+
+SEVERAL_COLUMNS = re.compile(r'[\t,;"]|\.\w+ ')
 
 
 def _split(name: str) -> tuple[str, str]:
@@ -90,25 +93,23 @@ class _Images:
         parts = [part for part in unicodedata.normalize("NFC", parent).split("/") if part not in ("", ".")]
         groups = [[_joined(parts)]]
         real = [(base / parent).resolve() for base in self.bases if parts and os.path.isdir(base / parent)]  # noqa: PTH112
-        groups += [[_joined(path.relative_to(self.folder).parts)] for path in real if path.is_relative_to(self.folder)]
+        groups += [self.by_real_path.get(path, []) for path in real]
         groups.append(self.by_ending.get(_joined(parts), []))
         if len(parts) > 2 and len(parts[0]) == 1:  # Places365's /b/bakery/shop is bakery-shop in its easy layout.
             easy = "-".join(parts[1:]) + "/"
             groups += [[easy], self.by_ending.get(easy, [])]
-        # A path of another machine ends in a subfolder's. One that leads elsewhere on this machine means other files.
-        if not real or any(path.is_relative_to(self.folder) for path in real) or self._is_linked(real):
-            groups += [[_joined(parts[start:])] for start in range(1, len(parts) + 1)]
-        return [equals for group in groups if (equals := [self.rows[name] for name in group if name in self.rows])]
-
-    def _is_linked(self, real: list[Path]) -> bool:
-        return any(path in self.real_subfolders for path in real)
+        found = [equals for group in groups if (equals := [self.rows[name] for name in group if name in self.rows])]
+        if found or real or SEVERAL_COLUMNS.search(parent):  # A path that leads elsewhere means other files.
+            return found
+        endings = (_joined(parts[start:]) for start in range(1, len(parts) + 1))  # A path of another machine.
+        return [[self.rows[ending]] for ending in endings if ending in self.rows][:1]
 
     @cached_property
-    def real_subfolders(self) -> set[Path]:
-        return {(self.folder / parent).resolve() for parent in self.rows}
+    def by_real_path(self) -> dict[Path, list[str]]:
+        return {(self.folder / parent).resolve(): [parent] for parent in self.rows}
 
 
-def _joined(parts: list[str] | tuple[str, ...]) -> str:
+def _joined(parts: list[str]) -> str:
     return "".join(f"{part}/" for part in parts)
 
 

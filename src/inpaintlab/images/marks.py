@@ -111,7 +111,7 @@ class Sheet:
         low, high = self.range
         sample = self.grey[::3, ::3].astype(np.float32)
         middle = np.count_nonzero((sample > low + 0.15 * (high - low)) & (sample < high - 0.15 * (high - low)))
-        return 100 < sample.size < 2 * middle and (_spread(self.grey, 3) == 0).mean() < 0.5
+        return bool(100 < sample.size < 2 * middle and (_spread(self.grey, 3) == 0).mean() < 0.5)
 
     def marks(self, background: NDArray, is_light: bool, threshold: float = 0.5) -> Area:
         """All that differs from the background. A soft edge is cut at `threshold` of the way from dark to bright."""

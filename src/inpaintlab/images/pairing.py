@@ -41,10 +41,9 @@ class NamePair:
 
     def photos(self, images: Listing) -> Listing:
         """Only the images that are named like a photo."""
-        keys = [key_of(name) for name in images.names()]
-        # In `*:mask*`, a mask fits both sides.
-        masks_first = len(self.mask) > len(self.photo)
-        others = [not self._photo.fullmatch(key) or (masks_first and bool(self._mask.fullmatch(key))) for key in keys]
+        if self.mask != self.photo:
+            images = images.without(self.owners(images) != 0, "masks")
+        others = [not self._photo.fullmatch(key_of(name)) for name in images.names()]
         if all(others):
             raise InpaintlabError(f"No image in {images.folder} is named like {self.photo}")
         return images.without(np.array(others), f"not named like {self.photo}")
@@ -56,7 +55,10 @@ class NamePair:
         return images.without(others, f"not named like {self.mask}")
 
     def owners(self, masks: Listing) -> NDArray[np.uint64]:
-        matches = [self._mask.fullmatch(key_of(name)) for name in masks.names()]
+        names = [key_of(name) for name in masks.names()]
+        if self._mask.fullmatch(self.photo) and self.mask != self.photo:  # In `*_input:*`, a photo fits both sides.
+            names = ["" if self._photo.fullmatch(name) else name for name in names]
+        matches = [self._mask.fullmatch(name) for name in names]
         keys = [match and _shared_folder(match[1] or "") + self.photo.replace("*", match[2]) for match in matches]
         return np.array([hash_of(key) if key else 0 for key in keys], np.uint64)
 

@@ -10,6 +10,7 @@ import tifffile
 from PIL import ExifTags, Image, PngImagePlugin
 
 from inpaintlab.images.depth import WHITE, Tag, rescaled
+from inpaintlab.inference.metadata import kept_exif
 from inpaintlab.inference.photo import Photo
 from inpaintlab.inference.stamps import BLANK, stamped
 
@@ -49,7 +50,7 @@ def _png(photo: Photo) -> bytes:
         chunks.add_text("Creation Time", info["Creation Time"])
     for name, key in ((b"gAMA", "gamma"), (b"cHRM", "chromaticity")):
         if key in info:
-            chunks.add(name, np.rint(np.multiply(info[key], 100_000, dtype=float)).astype(">u4").tobytes())
+            chunks.add(name, np.rint(np.atleast_1d(info[key]) * 100_000).astype(">u4").tobytes())
     if "srgb" in info:
         chunks.add(b"sRGB", struct.pack("B", info["srgb"]))
     if 8 < photo.bits < 16:
@@ -65,14 +66,10 @@ def _png(photo: Photo) -> bytes:
 
 def _exif(photo: Photo) -> Image.Exif:
     """For the formats that have no other place for the stamp and the gamma."""
-    exif = Image.Exif()
-    exif.load(photo.info.get("exif", b""))
+    tags = Image.Exif()
+    tags.load(photo.info.get("exif", b""))
+    exif = kept_exif(tags, photo.info.get("gamma"))
     exif[Tag.Software] = BLANK
-    details = dict(exif.get_ifd(ExifTags.IFD.Exif))
-    if photo.info.get("gamma"):
-        details[Tag.Gamma] = round(1 / photo.info["gamma"], 3)
-    if details:
-        exif[ExifTags.IFD.Exif] = details
     return exif
 
 
@@ -81,8 +78,10 @@ def _tiff(photo: Photo) -> bytes:
     details = exif.get(ExifTags.IFD.Exif, {})
     if photo.bits == 8 or (photo.bits == 16 and photo.mode == "L"):
         # Pillow cannot compress a TIFF that has EXIF's own directory, where the date taken belongs.
-        return _saved(photo.image(), "TIFF", photo, exif=exif.tobytes(), compression=None if details else "tiff_lzw")
-    texts = {tag: text for tag, text in (dict(exif) | details).items() if isinstance(text, str)}  # As in TIFF/EP.
+        return _saved(photo.image(), "TIFF", photo, tiffinfo=dict(exif), compression=None if details else "tiff_lzw")
+    texts = {
+        tag: text for tag, text in (dict(exif) | details).items() if tag != ExifTags.IFD.Exif and tag != Tag.Gamma
+    }  # As in TIFF/EP.
     colours = photo.mode.removesuffix("A")
     file = io.BytesIO()
     tifffile.imwrite(
@@ -97,8 +96,8 @@ def _tiff(photo: Photo) -> bytes:
         resolution=photo.info.get("dpi"),
         metadata=None,
         software=texts.pop(Tag.Software),
-        description=texts.pop(Tag.ImageDescription, "").encode("latin-1") or None,
-        extratags=[(tag, "s", 0, text.encode("latin-1"), True) for tag, text in texts.items()],
+        description=texts.pop(Tag.ImageDescription, None),
+        extratags=[(tag, "s", 0, text, True) for tag, text in texts.items()],
     )
     return file.getvalue()
 

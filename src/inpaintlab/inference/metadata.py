@@ -1,5 +1,6 @@
 """What a result keeps of its photo's metadata."""
 
+from numbers import Real
 from typing import Any
 
 from PIL import ExifTags, Image
@@ -21,14 +22,23 @@ def kept_info(image: Image.Image) -> dict[str, Any]:
     info = {key: image.info[key] for key in KEPT_INFO if image.info.get(key) not in (None, b"")}
     if (dpi := image.info.get("dpi")) and all(0 < float(value) <= MAX_DPI for value in dpi):
         info["dpi"] = tuple(map(float, dpi))
-    tags, exif = image.getexif(), Image.Exif()
-    exif.update(_texts(tags, DESCRIPTIVE_TAGS))
-    details = tags.get_ifd(ExifTags.IFD.Exif)
-    if dates := _texts(tags, DATE_TAKEN_TAGS) | _texts(details, DATE_TAKEN_TAGS):
-        exif[ExifTags.IFD.Exif] = dates
-    if 0 < (gamma := float(details.get(Tag.Gamma) or 0)) < 100:
-        info.setdefault("gamma", 1 / gamma)  # PNG's gamma is the inverse of EXIF's.
+    tags = image.getexif()
+    exif = kept_exif(tags)
+    gamma = tags.get_ifd(ExifTags.IFD.Exif).get(Tag.Gamma)
+    if isinstance(gamma, Real) and 0 < float(gamma) < 100:
+        info.setdefault("gamma", 1 / float(gamma))  # PNG's gamma is the inverse of EXIF's.
     return info | ({"exif": exif.tobytes()} if exif else {})
+
+
+def kept_exif(tags: Image.Exif, gamma: float | None = None) -> Image.Exif:
+    exif = Image.Exif()
+    exif.update(_texts(tags, DESCRIPTIVE_TAGS))
+    details: dict[int, Any] = _texts(tags, DATE_TAKEN_TAGS) | _texts(tags.get_ifd(ExifTags.IFD.Exif), DATE_TAKEN_TAGS)
+    if gamma:
+        details[Tag.Gamma] = round(1 / gamma, 3)
+    if details:
+        exif[ExifTags.IFD.Exif] = details
+    return exif
 
 
 def _texts(tags: Any, wanted: tuple[int, ...]) -> dict[int, str | bytes]:

@@ -19,12 +19,12 @@ def extended(values: NDArray, known: NDArray) -> NDArray:
 def _push_and_pull(weighted: NDArray, weights: NDArray) -> NDArray:
     """Gortler et al., The Lumigraph (1996): each gap takes its value from the next coarser level."""
     values = weighted / np.maximum(weights, 1e-12)[..., None]
-    if weights.min() >= 0.5 or max(weights.shape) == 1:
+    if weights.min() >= 1 / 8 or max(weights.shape) == 1:
         return values
     coarse_weights = cv2.pyrDown(weights)
     coarse = _push_and_pull(cv2.pyrDown(weighted).reshape(*coarse_weights.shape, -1), coarse_weights)
     rest = cv2.pyrUp(coarse, dstsize=weights.shape[::-1]).reshape(values.shape)
-    return rest + np.minimum(2 * weights, 1)[..., None] * (values - rest)
+    return rest + np.minimum(8 * weights, 1)[..., None] * (values - rest)
 
 
 def blend(fill: NDArray, photo: NDArray, white: float, hole: Hole, shrink: float) -> None:

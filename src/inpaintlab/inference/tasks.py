@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -75,6 +75,8 @@ class Plan:
             photos = NamePair(pair).photos(photos)
         if not len(photos):
             raise InpaintlabError(". ".join(filter(None, [f"{images} holds no photos", photos.skipped_note()])))
+        if _real(masks).is_relative_to(_real(photos.folder)):  # Those masks are used, not skipped.
+            photos = replace(photos, left_out=tuple(item for item in photos.left_out if item[0] != "masks"))
         self.notes += filter(None, [photos.skipped_note()])
         return photos
 
