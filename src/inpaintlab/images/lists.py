@@ -123,32 +123,39 @@ def _find_on_disk(path: Path, masks: bool) -> Found:
     stamps: dict[str, list[int]] = {}
 
     @cache
-    def contents(folder: str) -> dict[str, list[str]]:
+    def contents(folder: str) -> set[str]:
         """One listing of each folder costs a network disk far less than one question for each file."""
-        by_stem = defaultdict(list)
-        if os.path.isdir(folder):  # noqa: PTH112
-            stamps[folder] = settled_stamp(Path(folder))
-            for name in filter(is_image_name, os.listdir(folder)):  # noqa: PTH208
-                by_stem[key_of(name)].append(name)
-        return by_stem
+        if not os.path.isdir(folder):  # noqa: PTH112
+            return set()
+        stamps[folder] = settled_stamp(Path(folder))
+        return set(os.listdir(folder))  # noqa: PTH208
+
+    @cache
+    def by_stem(folder: str) -> dict[str, list[str]]:
+        names = defaultdict(list)
+        for name in filter(is_image_name, contents(folder)):
+            names[key_of(name)].append(name)
+        return names
 
     @cache
     def folders(parent: str) -> list[str]:
         starts = dict.fromkeys(base / start for start in (parent, parent.lstrip("/")) for base in _bases(path))
-        return [_tidy(folder) for folder in starts]
+        return [folder for folder in map(_tidy, starts) if contents(folder)]
 
     def files(name: str) -> list[str]:
-        parent, stem = _split(name)
-        for folder in folders(parent):
-            if found := contents(folder).get(stem):
-                file = name[len(parent) :]
-                return [folder + file] if file in found else [folder + other for other in found]
+        start = name.rfind("/") + 1
+        file = name[start:]
+        for folder in folders(name[:start]):
+            if file in contents(folder) and is_image_name(file):
+                return [folder + file]
+            if found := by_stem(folder).get(_split(file)[1]):
+                return [folder + other for other in found]
         return []
 
-    paths: set[str] = set()
+    paths: list[str] = []
     missing = []
     for name in listed_names(path, lambda name: bool(files(name)), masks):
-        paths.update(found := files(name))
+        paths += (found := files(name))
         if not found:
             missing.append(name)
     if missing:
@@ -156,7 +163,7 @@ def _find_on_disk(path: Path, masks: bool) -> Found:
             f"{path} lists {len(missing):,} images that do not exist: {abridge(missing)}. A relative path starts "
             "from the list's folder, the working folder or the folder above the list's."
         )
-    names = sorted(paths)
+    names = list(dict.fromkeys(sorted(paths)))
     root = os.path.commonprefix([names[0], names[-1]]).rpartition("/")[0] + "/"  # noqa: RUF071
     return Found(Path(root), [name[len(root) :] for name in names], stamps, {})
 
