@@ -13,7 +13,8 @@ from support import box_mask, cli, picture, pixels, save
 
 import inpaintlab
 from inpaintlab import InpaintlabError
-from inpaintlab.images.holes import MaskRule, read_hole
+from inpaintlab.images.holes import read_hole
+from inpaintlab.images.mask_rule import MaskRule
 
 BOX = np.asarray(box_mask()) > 0
 VOC = [(0, 0, 0), (128, 0, 0), (0, 128, 0), (0, 0, 128), (224, 224, 192)]
@@ -128,7 +129,8 @@ def test_paints_of_several_colours_and_opacities():
 
 def test_labels_choose_the_hole():
     labels = objects()
-    assert np.array_equal(hole_in(paletted(labels)), labels > 0)
+    for colours in (VOC, [(0, 0, 0)] * 5):
+        assert np.array_equal(hole_in(paletted(labels, colours)), labels > 0)
     for image, chosen in (
         (paletted(labels), [1, 3]),
         (paletted(labels), "maroon, #000080"),

@@ -63,6 +63,10 @@ LAYOUTS = {
     ),
     "one side bare": (["d", "d", "--pair", "*:hole_*"], {"a.png": ("d/a.png", "d/hole_a.png")}),
     "root": (["d", "d"], {"Images/x/1.png": ("d/Images/x/1.jpg", "d/MASKS/x/1.png")}),
+    "a photo of a mask, in a root": (
+        ["d", "d"],
+        {f"images/{name}.png": (f"d/images/{name}.jpg", f"d/masks/{name}.png") for name in ("woman", "woman_mask")},
+    ),
     "root and masks": (["d", "d/masks"], {"images/1.png": ("d/images/1.png", "d/masks/1.png")}),
     "images and root": (["d/images", "d"], {"1.png": ("d/images/1.png", "d/masks/1.png")}),
 }

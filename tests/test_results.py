@@ -12,7 +12,7 @@ import torch
 from PIL import Image, ImageCms, PngImagePlugin
 from support import box_mask, cli, picture, pixels, save, write_photos
 
-from inpaintlab.images.holes import MaskRule
+from inpaintlab.images.mask_rule import MaskRule
 from inpaintlab.inference.filling import Filler
 from inpaintlab.inference.folders import Prediction
 from inpaintlab.inference.photo import Photo

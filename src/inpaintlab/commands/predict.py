@@ -6,7 +6,7 @@ import warnings
 
 from tqdm import tqdm
 
-from inpaintlab.images.holes import MaskRule
+from inpaintlab.images.mask_rule import MaskRule
 from inpaintlab.inference.folders import Prediction
 from inpaintlab.inference.inpainter import load
 from inpaintlab.inference.tasks import Plan

@@ -18,10 +18,8 @@ SUFFIXES = tuple(
         if (name in Image.OPEN or name == "MPO") and name not in NOT_STILL_PICTURES  # JPEG's reader opens MPO.
     )
 )
+_SUFFIX_SET = frozenset(SUFFIXES)
 
 
 def is_image_name(name: str) -> bool:
     return name[name.rfind(".") :].lower() in _SUFFIX_SET
-
-
-_SUFFIX_SET = frozenset(SUFFIXES)

@@ -154,13 +154,17 @@ def _roles_and_owners(folder: Path, names: list[str], hashes: NDArray) -> tuple[
     for name in names:
         members[name.rpartition("/")[0]].append(name)
     if layout := masks_folders(folder, members):
+        shared: dict[int, list[tuple[int, str]]] = {PHOTO: [], MASK: [], OTHER: []}  # Keys without that folder.
         for row, name in enumerate(names):
             parent, _, file = name.rpartition("/")
-            role, shared = layout.get(parent, (PHOTO, parent))
-            roles[row] = role if role != PHOTO else roles[row]
-            if role == MASK:
-                key = key_of(f"{shared}/{file}" if shared else file)
-                owners[row] = hash_of(match[1] if (match := MASK_NAME.fullmatch(key)) else key)
+            if parent in layout:
+                role, rest = layout[parent]
+                roles[row] = role if role != PHOTO else roles[row]
+                shared[role].append((row, key_of(f"{rest}/{file}" if rest else file)))
+        photo_keys = {key for _, key in shared[PHOTO]}
+        for row, key in shared[MASK]:
+            match = MASK_NAME.fullmatch(key)
+            owners[row] = hash_of(match[1] if match and key not in photo_keys else key)
     return roles, owners
 
 

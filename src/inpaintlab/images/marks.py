@@ -55,7 +55,7 @@ class Sheet:
         if high < CONTRAST and ids.min() == 0 and self.values.max() < CONTRAST and not (ids % 1).any():
             return True  # Small numbers are labels, however speckled.
         edges = np.flatnonzero(between & _beside(~between, 1))
-        edges = edges[:: len(edges) // 500 + 1]
+        edges = edges[:: len(edges) // 250 + 1]
         blended = _blended_share(ids, self.grey, edges)
         if blended > SURELY_BLENDED:
             return False
@@ -86,17 +86,15 @@ class Sheet:
         return bool(((lowest < ids[is_thin]) & (ids[is_thin] < highest)).mean() > 0.7)
 
     def darkest(self) -> NDArray:
-        """The darkest colour. On a soft sheet the typical dark one, as ringing undershoots it."""
+        """The darkest colour. On a soft sheet the typical dark one of its border, as ringing undershoots it."""
         low, high = self.range
         if self.is_crisp:
             order = self.ids if self.ids.min() == 0 else self.grey  # (1, 0, 0) is as dark as black.
             return self.values[np.unravel_index(order.argmin(), order.shape)]
-        step = 1 + min(self.grey.shape) // 48
-        is_dark = self.grey[::step, ::step] <= low + min(1.5 * CONTRAST, (high - low) / 4)
-        dark = self.values[::step, ::step][is_dark] if is_dark.any() else self.values[self.grey == low]
-        if np.count_nonzero(dark == 0) > 0.1 * dark.size and low == 0:
-            return np.zeros_like(dark[0])
-        return np.median(dark, 0).astype(dark.dtype)
+        limit = low + min(1.5 * CONTRAST, (high - low) / 4)
+        dark = border(self.values)[border(self.grey) <= limit]
+        dark = dark if len(dark) else self.values[self.grey <= limit]
+        return np.sort(dark, 0)[len(dark) // 2]
 
     def distance(self, colour: NDArray) -> NDArray:
         """From a colour, in the channel that differs most."""
@@ -113,8 +111,8 @@ class Sheet:
         middle = np.count_nonzero((sample > low + 0.15 * (high - low)) & (sample < high - 0.15 * (high - low)))
         return bool(100 < sample.size < 2 * middle and (_spread(self.grey, 3) == 0).mean() < 0.5)
 
-    def marks(self, background: NDArray, is_light: bool, threshold: float = 0.5) -> Area:
-        """All that differs from the background. A soft edge is cut at `threshold` of the way from dark to bright."""
+    def marks(self, background: NDArray, is_light: bool) -> Area:
+        """All that differs from the background. A soft edge is cut halfway between dark and bright."""
         distance = self.distance(background)
         if self.is_crisp:
             return distance > 0
@@ -123,7 +121,7 @@ class Sheet:
         if high - low < min(24, strongest / 4):  # Navy on black.
             marked = distance > strongest / 2
         else:
-            bright = self.grey > _level(low + threshold * (high - low), self.grey)
+            bright = self.grey > _level((low + high) / 2, self.grey)
             marked = ~bright if is_light else bright
         return _with_fainter_objects(marked, distance, is_colour=self.values.ndim == 3)
 

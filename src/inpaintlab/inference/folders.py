@@ -8,7 +8,8 @@ from functools import lru_cache
 from pathlib import Path
 
 from inpaintlab.errors import InpaintlabError
-from inpaintlab.images.holes import Hole, MaskRule, read_hole
+from inpaintlab.images.holes import Hole, read_hole
+from inpaintlab.images.mask_rule import MaskRule
 from inpaintlab.inference.encoding import FORMATS, LOSSY, encode, require_fit
 from inpaintlab.inference.filling import Filler
 from inpaintlab.inference.inpainter import fit_hole

@@ -14,7 +14,8 @@ from inpaintlab.errors import InpaintlabError
 from inpaintlab.images.decoding import size_text
 from inpaintlab.images.depth import WHITE, is_cut_to_8_bits, is_garbled_by_pillow, rescaled
 from inpaintlab.images.formats import MAX_PIXELS
-from inpaintlab.images.holes import Hole, Labels, MaskRule, hole_of_image, hole_of_levels, read_hole
+from inpaintlab.images.holes import Hole, hole_of_image, hole_of_levels, read_hole
+from inpaintlab.images.mask_rule import Labels, MaskRule
 from inpaintlab.inference.filling import Filler
 from inpaintlab.inference.photo import Photo, colour_of
 from inpaintlab.inference.weights import read_weights

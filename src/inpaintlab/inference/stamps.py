@@ -4,6 +4,7 @@ It is the file's Software tag, and holds a digest of the file. So it travels wit
 it, and is void once an editor has saved the file, even one that keeps the tag.
 """
 
+import os
 import re
 import zlib
 from pathlib import Path
@@ -21,7 +22,7 @@ def stamped(content: bytes) -> bytes:
 
 
 def is_result(path: Path) -> bool:
-    if path.is_symlink() or not path.is_file():
+    if path.is_symlink() or not path.is_file() or not os.access(path, os.R_OK):
         return False
     content = path.read_bytes()
     found = STAMP.search(content)

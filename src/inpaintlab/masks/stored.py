@@ -6,9 +6,10 @@ import cv2
 import numpy as np
 
 from inpaintlab.errors import InpaintlabError
-from inpaintlab.images.holes import Hole, Labels, MaskRule, read_hole, resize_hole
+from inpaintlab.images.holes import Hole, read_hole, resize_hole
 from inpaintlab.images.layouts import IMAGES_FOLDERS
 from inpaintlab.images.listing import Listing, list_images
+from inpaintlab.images.mask_rule import Labels, MaskRule
 from inpaintlab.images.pairing import NamePair, Partners
 
 
