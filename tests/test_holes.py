@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 import pytest
 import torch
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from PIL import Image, ImageFilter, ImageOps
 from support import box_mask, cli, picture, pixels, save
@@ -146,12 +146,14 @@ def test_labels_choose_the_hole():
 @given(seed=st.integers(0, 999), form=st.sampled_from(["jpeg", "resaved", "shrunk", "enlarged", "feathered"]))
 def test_soft_masks_are_cut_halfway(seed, form):
     image = Image.fromarray(SAMPLER(128, 128, np.random.default_rng(seed))).convert("L")
+    image = ImageOps.invert(image) if seed % 2 else image
     if form in ("jpeg", "resaved"):
         image = Image.fromarray(pixels(save(image, Path("mask.jpg"), quality=30 + seed % 66)))
     elif form == "feathered":
         image = image.filter(ImageFilter.GaussianBlur(0.5 + seed % 4))
     else:
         image = image.resize((96, 96) if form == "shrunk" else (300, 300), Image.Resampling.BICUBIC)
+    assume(image.getextrema()[0] <= 64)  # Without black, it is grey paint on white.
     hole = read_hole(Path("mask.jpg")) if form == "jpeg" else hole_in(image)
     assert np.array_equal(hole, np.asarray(image) > sum(image.getextrema()) / 2)
 

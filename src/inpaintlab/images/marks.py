@@ -117,6 +117,8 @@ class Sheet:
         if self.is_crisp:
             return distance > 0
         low, high = self.range
+        if self.values.ndim == 2 and not is_light and background > low:
+            distance = distance * (self.values > background)  # What is darker than the background is background too.
         strongest = float(distance.max())
         if high - low < min(24, strongest / 4):  # Navy on black.
             marked = distance > strongest / 2
