@@ -1,0 +1,47 @@
+"""What a result keeps of its photo's metadata."""
+
+from numbers import Real
+from typing import Any
+
+from PIL import ExifTags, Image
+
+Tag = ExifTags.Base
+
+KEPT_INFO = ("icc_profile", "gamma", "chromaticity", "srgb", "Creation Time")
+# The rest of EXIF stays behind: its thumbnail would show what was in the hole.
+DESCRIPTIVE_TAGS = (Tag.ImageDescription, Tag.Make, Tag.Model, Tag.DateTime, Tag.Artist, Tag.Copyright)
+DATE_TAKEN_TAGS = (
+    *(Tag.DateTimeOriginal, Tag.OffsetTimeOriginal, Tag.SubsecTimeOriginal),
+    *(Tag.DateTimeDigitized, Tag.OffsetTimeDigitized, Tag.SubsecTimeDigitized),
+)
+MAX_DPI = 65_535  # JPEG holds no more, and no scanner comes near.
+
+
+def kept_info(image: Image.Image) -> dict[str, Any]:
+    """In the form of `Image.info`."""
+    info = {key: image.info[key] for key in KEPT_INFO if image.info.get(key) not in (None, b"")}
+    if (dpi := image.info.get("dpi")) and all(0 < float(value) <= MAX_DPI for value in dpi):
+        info["dpi"] = tuple(map(float, dpi))
+    tags = image.getexif()
+    exif = kept_exif(tags)
+    gamma = tags.get_ifd(ExifTags.IFD.Exif).get(Tag.Gamma)
+    if isinstance(gamma, Real) and 0 < float(gamma) < 100:
+        info.setdefault("gamma", 1 / float(gamma))  # PNG's gamma is the inverse of EXIF's.
+    return info | ({"exif": exif.tobytes()} if exif else {})
+
+
+def kept_exif(tags: Image.Exif, gamma: float | None = None) -> Image.Exif:
+    exif = Image.Exif()
+    exif.update(_texts(tags, DESCRIPTIVE_TAGS))
+    details: dict[int, Any] = _texts(tags, DATE_TAKEN_TAGS) | _texts(tags.get_ifd(ExifTags.IFD.Exif), DATE_TAKEN_TAGS)
+    if gamma:
+        details[Tag.Gamma] = round(1 / gamma, 3)
+    if details:
+        exif[ExifTags.IFD.Exif] = details
+    return exif
+
+
+def _texts(tags: Any, wanted: tuple[int, ...]) -> dict[int, str | bytes]:
+    """Pillow reads a tag's bytes as Latin-1, and would write each one beyond ASCII as a question mark."""
+    texts = {int(tag): text for tag in wanted if isinstance(text := tags.get(tag), str)}
+    return {tag: text if text.isascii() else text.encode("latin-1", "replace") for tag, text in texts.items()}
