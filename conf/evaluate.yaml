@@ -13,9 +13,11 @@ predictions: null  # a folder of another model's outputs
 baseline: null  # telea, navier_stokes or mean
 name: null  # its row in a report
 
-images: null  # exactly this folder, in place of a dataset's validation split
-masks: null  # masks paired by name, in place of the protocol's
-hole: white  # of those masks
+images: null  # exactly this folder or list, in place of a dataset's validation split
+masks: null  # a folder or list of masks paired by name, in place of the protocol's
+hole: white  # of those masks: white, black, opaque or transparent
+labels: null  # only these label numbers or colours are the hole, such as [15,60]
+pair: null  # for masks that are not named like their photos, such as 'test*:mask*'
 image_size: null  # null is the run's size, else 256 for a dataset, else each image as it is
 max_images: null
 write_inputs: false  # also write the images, masked inputs and masks, for running another model

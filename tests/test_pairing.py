@@ -123,7 +123,7 @@ def test_masks_beside_images_are_no_photos(images, masks, side):
     for folder in (Path("d", side), Path("d", side, images)):
         listing = list_images(folder).photos()
         partners = MaskFolder("d", paired=True).partners(folder.name)
-        assert [partners.find(listing.name(row), listing.path(row)) for row in range(3)] == [
+        assert [partners.only(listing.name(row), listing.path(row)) for row in range(3)] == [
             Path("d", n) for n in holes
         ]
 

@@ -1,4 +1,6 @@
 _target_: inpaintlab.data.datasets.folder
-root: ???
-val_fraction: 0.1  # where the root has no train and val folders
+root: null  # a folder; not needed with train_list
+val_fraction: 0.1  # where neither folders nor a list say which images validate
 val_list: null
+train_list: null
+pair: ${oc.select:mask.pair,${oc.select:pair,null}}  # only images named like its photos count

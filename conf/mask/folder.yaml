@@ -1,5 +1,7 @@
 _target_: inpaintlab.masks.MaskFolder
-root: ???
-hole: white
-paired: false  # true takes the mask named like the image
+root: ???  # a folder or a list
+hole: white  # white, black, opaque or transparent
+labels: null  # only these label numbers or colours are the hole, such as [15,60]
+paired: false  # true takes a mask named like the image
+pair: null  # for paired masks with other names, such as 'test*:mask*'
 band: null

@@ -2,6 +2,8 @@ _target_: inpaintlab.masks.Mixture
 regimes: [large, small]  # any names in this folder
 weights: null  # null weighs them equally
 root: null  # for a regime that reads files
-hole: null  # white or black, for the regime `folder`
-paired: null  # true gives each image its own mask from `folder`
+hole: null  # these four are for the regime `folder`
+labels: null
+paired: null
+pair: null
 band: null

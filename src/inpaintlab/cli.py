@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from importlib import import_module
 from pathlib import Path
 
+from inpaintlab import logs
 from inpaintlab.commands.process import set_up_process
 from inpaintlab.errors import InpaintlabError, Interrupted
 
@@ -107,7 +108,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments = _parser(command).parse_intermixed_args(argv[1:])
     try:
         set_up_process()
-        return import_module(f"inpaintlab.commands.{command}").main(arguments)
+        with logs.to_console():
+            return import_module(f"inpaintlab.commands.{command}").main(arguments)
     except (InpaintlabError, OSError) as error:
         if os.environ.get("INPAINTLAB_DEBUG"):
             raise

@@ -118,7 +118,7 @@ def _expand_mixture(mask: Settings, config_dir: Path | None) -> None:
     if isinstance(mask.get("regimes"), list):
         root, names = mask.pop("root", None), mask["regimes"]
         mask["regimes"] = [_named_mask(name, root, "mask.root", config_dir) for name in names]
-        for key in ("hole", "paired"):
+        for key in ("hole", "paired", "labels", "pair"):
             if (value := mask.pop(key, None)) is not None:
                 if "folder" not in names:
                     raise InpaintlabError(f"mask.{key} is for the regime `folder`, which mask.regimes does not name")

@@ -16,6 +16,7 @@ from inpaintlab.errors import InpaintlabError
 from inpaintlab.evaluation.cases import Cases, GivenMasks
 from inpaintlab.images.contents import file_digests
 from inpaintlab.images.listing import Listing, list_images
+from inpaintlab.images.mask_rule import MaskRule
 from inpaintlab.images.pairing import Partners
 from inpaintlab.masks import Sampler
 from inpaintlab.storage.records import differences
@@ -24,7 +25,8 @@ from inpaintlab.storage.run_folder import RunFolder
 
 def find_originals(settings: Evaluate, trained: RunFolder | None) -> Listing:
     if settings.images:
-        return photos_in(Path(settings.images))
+        photos = photos_in(Path(settings.images), settings.pair)
+        return photos.without_masks_in(Path(settings.masks)) if settings.masks else photos
     own = trained.settings()["dataset"] if trained else {}
     dataset = settings.dataset or own
     if not dataset or not (settings.dataset or inputs.is_own_dataset(dataset)):
@@ -35,7 +37,11 @@ def find_originals(settings: Evaluate, trained: RunFolder | None) -> Listing:
             f"This run split the dataset with dataset.{changed[0]}={own.get(changed[0])}. "
             "Another split would score it on its own training images."
         )
-    if trained and (trained.path / "split.json").exists() and set(differences(own, dataset)) <= {"root", "val_list"}:
+    if (
+        trained
+        and (trained.path / "split.json").exists()
+        and set(differences(own, dataset)) <= {"root", "val_list", "train_list"}
+    ):
         if (recorded := _recorded_validation(RecordedSplit(trained.path), dataset)) is not None:
             return recorded
         if not settings.dataset:
@@ -65,7 +71,8 @@ def build_cases(settings: Evaluate, originals: Listing, trained: RunFolder | Non
     protocol = settings.protocol
     sets: dict[str, Sampler] = {}
     if settings.masks:
-        sets["given"] = GivenMasks(Partners(list_images(Path(settings.masks)), "mask"), settings.hole)
+        partners = Partners(list_images(Path(settings.masks), masks=True), "mask", settings.pair, originals)
+        sets["given"] = GivenMasks(partners, MaskRule.of(settings.hole, settings.labels))
     else:
         if protocol.own_masks == "of the run" and trained and not (settings.images or settings.dataset):
             own = trained.settings()["protocol"].get("own_masks")

@@ -1,5 +1,6 @@
 """One rank of one evaluation."""
 
+import logging
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
@@ -43,6 +44,8 @@ def run(plain: Settings) -> None:
     trained = RunFolder.around(weights.path) if weights and evaluated["settings"] else None
     size = settings.image_size or (weights and weights.architecture.image_size)
     originals = find_originals(settings, trained)
+    if devices.rank() == 0 and (skipped := originals.skipped_note()):
+        logging.getLogger(__name__).info(skipped)
     cases = build_cases(settings, originals, trained, size or (settings.dataset and DATASET_SIZE) or None)
 
     if settings.write_inputs and devices.rank() == 0:
@@ -55,7 +58,7 @@ def run(plain: Settings) -> None:
         trained_on = inputs.training_images(RunFolder.around(weights.path), settings.dataset)
     elif settings.predictions:
         cases.require_distinct_names()
-        fill = Predictions(Path(settings.predictions), cases.images, originals, list(cases.mask_sets))
+        fill = Predictions(Path(settings.predictions), cases, originals)
         cases = replace(cases, fill=fill)
     elif settings.baseline:
         cases = replace(cases, fill=BASELINES[settings.baseline])

@@ -11,7 +11,17 @@ from hydra.errors import HydraException
 
 from inpaintlab.errors import InpaintlabError
 
-INPUT_KEYS = {"root", "mask_root", "val_list", "init_from", "checkpoint", "predictions", "images", "masks"}
+INPUT_KEYS = {
+    "root",
+    "mask_root",
+    "val_list",
+    "train_list",
+    "init_from",
+    "checkpoint",
+    "predictions",
+    "images",
+    "masks",
+}
 OUTPUT_KEYS = {"run_dir", "runs", "output"}
 TEXT_KEYS = {"name", "study", "project", "entity"}
 MAX_CELLS = 10_000

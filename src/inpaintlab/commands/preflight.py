@@ -94,7 +94,7 @@ class Preflight:
         save_png(grid([tiles[row * SHEET_SIDE : (row + 1) * SHEET_SIDE] for row in range(SHEET_SIDE)]), sheet)
         print(f"Contact sheet: {sheet}")
         folders = [regime for regime in regimes_of(samples.masks) if isinstance(regime, MaskFolder)]
-        return [problem for masks in folders for problem in audit.mask_problems(masks.files)]
+        return [problem for masks in folders for problem in audit.mask_problems(masks.files, masks.rule)]
 
 
 def _split(settings: Train) -> Split:

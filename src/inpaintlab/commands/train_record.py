@@ -14,7 +14,7 @@ from inpaintlab.config.schema import Train
 from inpaintlab.data.recorded import RecordedSplit, TrainingImages
 from inpaintlab.data.splits import Split
 from inpaintlab.images.contents import file_digests
-from inpaintlab.images.index import SUFFIXES
+from inpaintlab.images.formats import SUFFIXES
 from inpaintlab.inference.weights import Weights
 from inpaintlab.storage.atomic import write_json
 from inpaintlab.storage.records import FORMAT_VERSION, DamagedRecord, read_record

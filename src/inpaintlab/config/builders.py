@@ -68,9 +68,11 @@ def mask_sampler(part: dict[str, Any]) -> Sampler:
 def open_dataset(settings: dict[str, Any]) -> Split:
     """The split of a training job, whose photos must not be mixed with its masks or its own pictures."""
     split = build(settings["dataset"], "dataset")
-    for key, path in (("run_dir", settings["run_dir"]), ("mask.root", settings["mask"].get("root"))):
-        for photos in (side.folder.resolve() for side in (split.listed_train, split.val)):
-            beside_their_photos = key == "mask.root" and path == str(photos)  # LaMa's naming tells them apart.
-            if path and Path(path).is_relative_to(photos) and not beside_their_photos:
-                raise InpaintlabError(f"{key} lies inside {photos}, so its images would count as photos. Move it.")
+    run_dir, masks = settings["run_dir"], settings["mask"].get("root")
+    for photos in (split.listed_train, split.val):
+        folder = photos.folder.resolve()
+        if run_dir and Path(run_dir).is_relative_to(folder) and not photos.list_file:
+            raise InpaintlabError(f"run_dir lies inside {folder}, so its images would count as photos. Move it.")
+        if masks and len(photos.without_masks_in(Path(masks))) < len(photos):
+            raise InpaintlabError(f"mask.root lies inside {folder}, so its images would count as photos. Move it.")
     return split

@@ -31,5 +31,5 @@ def _for_images(sampler: Sampler, images: Listing) -> Sampler:
     if isinstance(sampler, Mixture) and sampler.paired:
         return Mixture([_for_images(regime, images) for regime in sampler.regimes], sampler.shares.tolist())
     if isinstance(sampler, MaskFolder) and sampler.paired:
-        return GivenMasks(sampler.partners(images.folder.name), sampler.hole)
+        return GivenMasks(sampler.partners(images.folder.name, images), sampler.rule)
     return sampler

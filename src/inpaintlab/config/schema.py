@@ -178,7 +178,9 @@ class Evaluate(Common):
     name: str | None
     images: str | None
     masks: str | None
-    hole: Literal["white", "black"]
+    hole: Literal["white", "black", "opaque", "transparent"]
+    labels: list[int | str] | int | str | None = None
+    pair: str | None = None
     image_size: ImageSize | None
     max_images: PositiveInt | None
     write_inputs: bool
@@ -191,6 +193,8 @@ class Evaluate(Common):
             raise ValueError("name exactly one of checkpoint, predictions and baseline, or set write_inputs=true")
         if (self.images and self.dataset) or not (self.images or self.dataset or self.checkpoint):
             raise ValueError("name the originals with either images=DIR or dataset=NAME")
+        if not self.masks and (self.hole != "white" or self.labels is not None or self.pair):
+            raise ValueError("hole, labels and pair say how masks=DIR is read, and that is not set")
         if not self.masks and not self.protocol.masks:
             raise ValueError("protocol.masks names no masks")
         return self

@@ -6,7 +6,7 @@ from typing import Any
 from inpaintlab.config.schema import OPERATIONAL, Common, Train
 
 MASK_FOLDERS = ("inpaintlab.masks.MaskFolder", "inpaintlab.masks.NvidiaTrain")
-DATASET_PLACES = ("dataset.root", "dataset.val_list")
+DATASET_PLACES = ("dataset.root", "dataset.val_list", "dataset.train_list")
 OF_SCORING = ("protocol.", "test_images", "val_images", "monitor")  # These leave the weights as they are.
 
 Flat = dict[str, Any]

@@ -1,6 +1,7 @@
 """Looking through a dataset and its masks for trouble."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,6 +13,7 @@ from tqdm import tqdm
 from inpaintlab.images.decoding import UnreadableImage, read_photo
 from inpaintlab.images.holes import Hole, read_hole
 from inpaintlab.images.listing import Listing
+from inpaintlab.images.mask_rule import MaskRule
 from inpaintlab.masks.combining import hole_ratio
 from inpaintlab.storage.records import abridge, digest
 
@@ -39,8 +41,9 @@ def _read_all(images: Listing, kind: str, read: Reader = read_photo) -> Iterator
     yield from tqdm(ids, f"reading {kind}", len(images), leave=False, unit="image", disable=None)
 
 
-def mask_problems(masks: Listing) -> list[str]:
-    unreadable = [f"\n  {item}" for item in _read_all(masks, "masks", read_hole) if isinstance(item, UnreadableImage)]
+def mask_problems(masks: Listing, rule: MaskRule) -> list[str]:
+    read = partial(read_hole, hole=rule)
+    unreadable = [f"\n  {item}" for item in _read_all(masks, "masks", read) if isinstance(item, UnreadableImage)]
     return [f"{len(unreadable):,} masks are unreadable:{abridge(unreadable, LISTED)}"] if unreadable else []
 
 

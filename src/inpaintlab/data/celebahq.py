@@ -10,7 +10,7 @@ from inpaintlab.data.splits import Split
 from inpaintlab.errors import InpaintlabError
 from inpaintlab.images.index import hash_of, key_of
 from inpaintlab.images.listing import Listing
-from inpaintlab.storage.records import read_lines
+from inpaintlab.storage.records import abridge, read_lines
 
 IMAGES = 30_000
 VALIDATION_IMAGES = {"mswtn": 2_993, "ndmal": 2_000}
@@ -42,7 +42,7 @@ def celebahq(root: str, split: str = "mswtn", val_list: str | None = None) -> Sp
         raise splits.unrecognised(base, "CelebA-HQ", EXPECTED)
     indices = _zero_based(images, [int(key) for key in keys])
     if val_list:
-        return _by_list(images, keys, indices, Path(val_list))
+        return _by_list(images, indices, Path(val_list))
     mapping = images.folder.resolve().parent / MAPPING
     if split == "mswtn" and mapping.exists():
         is_val = np.isin(indices, _celeba_validation(mapping))
@@ -59,12 +59,16 @@ def _zero_based(images: Listing, numbers: list[int]) -> list[int]:
     return [number - 1 for number in numbers] if one_based and 0 not in numbers else numbers
 
 
-def _by_list(images: Listing, keys: list[str], indices: list[int], path: Path) -> Split:
+def _by_list(images: Listing, indices: list[int], path: Path) -> Split:
     """Bare numbers are 0-based CelebA-HQ indices in any layout; file names are taken as they are."""
-    wanted = splits.listed_keys(path)
-    if all(line.isdecimal() for line in read_lines(path)):
-        keys, wanted = [str(index) for index in indices], [str(int(key)) for key in wanted]
-    is_val = splits.among(keys, wanted, path, images.folder)
+    if (lines := read_lines(path)) and all(line.isdecimal() for line in lines):
+        if missing := [str(index) for index in sorted(set(map(int, lines)) - set(indices))]:
+            raise InpaintlabError(
+                f"{path} lists {len(missing):,} images that are not in {images.folder}: {abridge(missing)}"
+            )
+        is_val = np.isin(indices, list(map(int, lines)))
+    else:
+        is_val = images.in_list(path)
     chosen = sorted(index for index, validates in zip(indices, is_val) if validates)
     return splits.by_choice(images, is_val, f"the list {path.name}", hash_of(str(chosen)) == PAPERS_LIST_HASH)
 

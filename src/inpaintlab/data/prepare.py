@@ -1,6 +1,7 @@
 """Turns a dataset in any known layout into `train/` and `val/` folders of resized images."""
 
 import io
+import logging
 import os
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -17,7 +18,8 @@ from inpaintlab.data.prepare_log import Entry
 from inpaintlab.errors import InpaintlabError
 from inpaintlab.images.contents import file_digests
 from inpaintlab.images.decoding import UnreadableImage, read_photo, resize_shorter_side
-from inpaintlab.images.index import SUFFIXES, key_of
+from inpaintlab.images.formats import SUFFIXES
+from inpaintlab.images.index import key_of
 from inpaintlab.storage.atomic import remove_partials, replacing, write_json
 from inpaintlab.storage.records import FORMAT_VERSION, abridge, digest, read_record
 
@@ -169,6 +171,8 @@ def _from_folders(root: Path, split_name: str, val_list: str | None) -> Source:
         split = celebahq.celebahq(str(root), split_name, val_list)
     else:
         split = datasets.folder(str(root), val_list=val_list)
+    for note in split.skipped_notes():
+        logging.getLogger(__name__).info(note)
 
     def items(side: str) -> Iterator[Item]:
         images = split.val if side == "val" else split.listed_train

@@ -12,12 +12,12 @@ import numpy as np
 from inpaintlab.data.splits import Split, photos_in
 from inpaintlab.errors import InpaintlabError
 from inpaintlab.images.contents import Digests, among, contents_id, file_digests
-from inpaintlab.images.index import SUFFIXES, hash_of, key_of
-from inpaintlab.images.listing import Listing
+from inpaintlab.images.formats import SUFFIXES
+from inpaintlab.images.index import FORMAT_1_SUFFIXES, hash_of, key_of
+from inpaintlab.images.listing import Listing, list_images
 from inpaintlab.storage.atomic import replacing, write_json, write_text
 from inpaintlab.storage.records import FORMAT_VERSION, digest, read_record
 
-FORMAT_1_SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".tif", ".tiff", ".bmp")
 FINGERPRINTED_FILES = 16
 
 
@@ -105,7 +105,7 @@ class RecordedSplit:
 
     def find_validation(self, folders: Sequence[Path]) -> Listing | None:
         """The recorded validation images in one of these folders: under their names or, failing that, any."""
-        listings = [photos_in(folder) for folder in dict.fromkeys(folders) if folder.is_dir()]
+        listings = [self._photos_then(folder) for folder in dict.fromkeys(folders) if folder.is_dir()]
         for images in listings:
             if self.holds("val", named := images.select(self._is_validation(images))):
                 return named
@@ -122,11 +122,23 @@ class RecordedSplit:
         yield split.listed_train, split.val
         val = self._known_kinds(split.val)
         yield self._known_kinds(split.listed_train), val
+        if split.listed_train.folder != split.val.folder and self._is_of_format_1:
+            yield self._photos_then(split.listed_train.folder), self._photos_then(split.val.folder)
         is_listed = self.record["rule"].startswith("the list")
         if root and (self.holds("val", val) if is_listed else self.record["rule"].startswith("a hash")):
-            images = self._known_kinds(photos_in(root))
+            images = self._photos_then(root)
             is_val = self._is_validation(images)
             yield images.select(~is_val), images.select(is_val)
+
+    @property
+    def _is_of_format_1(self) -> bool:
+        return tuple(self.record["suffixes"]) == FORMAT_1_SUFFIXES
+
+    def _photos_then(self, folder: Path) -> Listing:
+        """What the run took for the folder's photos. Format 1 also took the masks in a `masks/` for some."""
+        if self._is_of_format_1 and folder.is_dir():
+            return list_images(folder).as_format_1().photos()
+        return self._known_kinds(photos_in(folder))
 
     def _known_kinds(self, images: Listing) -> Listing:
         suffixes = tuple(self.record["suffixes"])

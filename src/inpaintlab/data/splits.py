@@ -12,9 +12,9 @@ from numpy.typing import NDArray
 
 from inpaintlab.errors import InpaintlabError
 from inpaintlab.images import contents
-from inpaintlab.images.index import SUFFIXES, key_of
 from inpaintlab.images.listing import Listing, list_images
-from inpaintlab.storage.records import abridge, read_lines, read_record
+from inpaintlab.images.pairing import NamePair
+from inpaintlab.storage.records import abridge, read_record
 
 PREPARED = "prepared.json"
 TRAINING_FOLDERS = ("train", "training")
@@ -66,7 +66,10 @@ class Split:
             fate = "stay in this split" if self.keeps_duplicates else "are left out"
             text += f"\n{count:,} training files are duplicates of validation files and {fate}: "
             text += ", ".join(map(self._with_twin, range(min(count, SHOWN)))) + (", ..." if count > SHOWN else "")
-        return text
+        return "\n".join([text, *self.skipped_notes()])
+
+    def skipped_notes(self) -> list[str]:
+        return [note for note in dict.fromkeys(side.skipped_note() for side in (self.listed_train, self.val)) if note]
 
     def _with_twin(self, number: int) -> str:
         train, val = contents.file_digests(self.listed_train), contents.file_digests(self.val)
@@ -74,8 +77,12 @@ class Split:
         return f"{self.listed_train.name(row)} = {self.val.name(int((val == train[row]).argmax()))}"
 
 
-def photos_in(folder: Path) -> Listing:
-    return list_images(folder).photos()
+def photos_in(source: Path, pair: str | None = None) -> Listing:
+    """Of a folder or a list. With `pair`, only those that are named like its photos."""
+    photos = list_images(source).photos()
+    if not len(photos):
+        raise InpaintlabError(f"{source} holds no photos. {photos.skipped_note()}")
+    return NamePair(pair).photos(photos) if pair else photos
 
 
 def first_folder(root: Path, names: tuple[str, ...] | list[str]) -> Path | None:
@@ -103,7 +110,9 @@ def side_folders(root: Path) -> tuple[Path | None, Path | None]:
     return train, train and _side_folder(root, VALIDATION_FOLDERS)
 
 
-def by_folders(root: Path, is_papers: bool = False, keeps_duplicates: bool = False) -> Split | None:
+def by_folders(
+    root: Path, is_papers: bool = False, keeps_duplicates: bool = False, pair: str | None = None
+) -> Split | None:
     """The split of a root that has a training and a validation folder."""
     train, val = side_folders(root)
     if train is None or val is None:
@@ -114,7 +123,7 @@ def by_folders(root: Path, is_papers: bool = False, keeps_duplicates: bool = Fal
         if not prepared["complete"]:
             raise InpaintlabError(f"`inpaintlab prepare` has not finished {root}. Run it again to continue.")
         rule, is_papers = prepared["rule"], prepared["is_papers_split"]
-    return Split(rule, is_papers, lambda: photos_in(train), lambda: photos_in(val), keeps_duplicates)
+    return Split(rule, is_papers, lambda: photos_in(train, pair), lambda: photos_in(val, pair), keeps_duplicates)
 
 
 def by_choice(images: Listing, is_val: NDArray[np.bool_], rule: str, is_papers: bool = False) -> Split:
@@ -134,30 +143,6 @@ def by_hash(images: Listing, fraction: float) -> Split:
     # A handful of names may all fall on one side; then the extreme one crosses over.
     is_val = (hashes < np.uint64(fraction * 2**64)) & (hashes < hashes.max()) | (hashes == hashes.min())
     return by_choice(images, is_val, f"a hash of the name, {fraction:g} to validation")
-
-
-def listed_keys(path: Path) -> list[str]:
-    """Keys from lines such as `a/b.jpg`, `/a/b.jpg 165` or `17`."""
-    keys = []
-    for line in read_lines(path):
-        name = line.rsplit(maxsplit=1)[0] if line.split()[-1].isdigit() else line
-        name = name.replace("\\", "/").removeprefix("./").lstrip("/")
-        keys.append(key_of(name if name.lower().endswith(SUFFIXES) else f"{name}."))
-    if not keys:
-        raise InpaintlabError(f"{path} lists no images")
-    return keys
-
-
-def among(keys: list[str], wanted: list[str], source: Path, folder: Path) -> NDArray[np.bool_]:
-    """Which of `keys` are wanted. All the wanted ones must be there."""
-    chosen = set(wanted)
-    if missing := sorted(chosen.difference(keys)):
-        raise InpaintlabError(f"{source} lists {len(missing):,} images that are not in {folder}: {abridge(missing)}")
-    return np.array([key in chosen for key in keys])
-
-
-def in_list(images: Listing, path: Path) -> NDArray[np.bool_]:
-    return among([key_of(name) for name in images.names()], listed_keys(path), path, images.folder)
 
 
 def parquet_shards(root: Path) -> list[Path]:

@@ -41,7 +41,7 @@ class TrainingSet:
         self.images, self.masks, self.size, self.seed, self.zoom = images, masks, size, seed, zoom
         self.unreadable = unreadable
         folders = [regime for regime in regimes_of(masks) if isinstance(regime, MaskFolder) and regime.paired]
-        self.paired = {folder: folder.partners(images.folder.name) for folder in folders}
+        self.paired = {folder: folder.partners(images.folder.name, images) for folder in folders}
         for partners in self.paired.values():
             partners.require_all(images)
         self.augment = albumentations.Compose(
@@ -94,8 +94,9 @@ class TrainingSet:
         self.augment.set_random_seed(int(rng.integers(2**63)))
         if not own:
             return self.augment(image=pixels)["image"], None
-        mask_path = self.paired[own].find(self.images.name(index), path)
-        hole = read_hole(mask_path, own.hole)
+        matches = self.paired[own].all_of(self.images.name(index), path)
+        mask_path = matches[rng.integers(len(matches))].path
+        hole = read_hole(mask_path, own.rule)
         if hole.shape != photo.size[::-1]:
             raise InpaintlabError(
                 f"{mask_path} is {size_text(hole.shape)}, but {path} is {size_text(photo.size[::-1])}"

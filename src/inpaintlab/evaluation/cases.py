@@ -1,6 +1,6 @@
 """The test cases of a protocol: each image under each mask set."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
@@ -15,6 +15,7 @@ from inpaintlab.images.decoding import Pixels, centre_crop, opened, read_photo, 
 from inpaintlab.images.holes import Hole, read_hole, resize_hole
 from inpaintlab.images.index import hash_of, key_of
 from inpaintlab.images.listing import Listing
+from inpaintlab.images.mask_rule import MaskRule
 from inpaintlab.images.pairing import Partners
 from inpaintlab.masks import Sampler
 from inpaintlab.masks.combining import choose_regime, regimes_of
@@ -26,7 +27,8 @@ RESIZING = "shorter side by Pillow's bicubic filter"
 @dataclass
 class Case:
     index: int
-    name: str
+    name: str  # The photo's or, where it has several masks of its own, this mask's.
+    photo_name: str
     path: Path
     mask_set: str
     image: Pixels
@@ -36,17 +38,17 @@ class Case:
 
 @dataclass(frozen=True)
 class GivenMasks:
-    """Each image's own mask."""
+    """Each image's own masks."""
 
     partners: Partners
-    hole: str
+    rule: MaskRule
 
     def read(self, path: Path) -> Hole:
-        return read_hole(path, self.hole)
+        return read_hole(path, self.rule)
 
     def __call__(self, height: int, width: int, rng: np.random.Generator) -> Hole:
         """Any of them, to see what they look like."""
-        files = self.partners.files.masks()
+        files = self.partners.masks()
         return resize_hole(self.read(files.path(int(rng.integers(len(files))))), height, width)
 
 
@@ -78,7 +80,8 @@ class Cases:
                 width, height = _size_of(path)
                 if width == height:
                     continue
-                if _size_of(masks.partners.find(self.images.name(index), path)) != (self.size, self.size):
+                matches = masks.partners.all_of(self.images.name(index), path)
+                if any(_size_of(match.path) != (self.size, self.size) for match in matches):
                     return replace(self, whole=True, whole_size=size)
         return self
 
@@ -95,28 +98,44 @@ class Cases:
     def __getitem__(self, indices: Sequence[int]) -> list[Case]:
         return [case for index in indices for case in self._cases_of(index)]
 
+    def names_of(self, mask_set: str, name: str, path: Path) -> list[str]:
+        """Of the cases of one photo, which need not be among `images`."""
+        masks, _ = self._regime(mask_set, name)
+        if isinstance(masks, GivenMasks) and masks.partners.candidates(name, path):
+            return [match.name for match in masks.partners.all_of(name, path)]
+        return [name]
+
+    def _regime(self, mask_set: str, name: str) -> tuple[Sampler, np.random.Generator]:
+        rng = np.random.default_rng([self.seed, hash_of(key_of(name))])
+        return choose_regime(self.mask_sets[mask_set], rng), rng
+
     def _cases_of(self, index: int) -> list[Case]:
         name, path = self.images.name(index), self.images.path(index)
         photo = read_photo(path)
         cropped = cache(lambda: self._crop(_resized(photo, self.size)))
-        cases = []
-        for mask_set, sampler in self.mask_sets.items():
-            rng = np.random.default_rng([self.seed, hash_of(key_of(name))])
-            masks = choose_regime(sampler, rng)
-            if isinstance(masks, GivenMasks):
-                mask_path = masks.partners.find(name, path)
-                hole = masks.read(mask_path)
+
+        def with_own_masks(masks: GivenMasks) -> Iterator[tuple[str, Pixels, Hole]]:
+            for match in masks.partners.all_of(name, path):
+                hole = masks.read(match.path)
                 if hole.shape == photo.size[::-1]:
-                    image, hole = self._framed(photo, hole)
-                elif hole.shape != (image := cropped()).shape[:2]:
+                    yield match.name, *self._framed(photo, hole)
+                elif hole.shape == cropped().shape[:2]:
+                    yield match.name, cropped(), hole
+                else:
                     sizes = size_text(hole.shape), size_text(photo.size[::-1])
-                    raise InpaintlabError(f"{mask_path} is {sizes[0]}, but {path} is {sizes[1]}")
+                    raise InpaintlabError(f"{match.path} is {sizes[0]}, but {path} is {sizes[1]}")
+
+        cases = []
+        for mask_set in self.mask_sets:
+            masks, rng = self._regime(mask_set, name)
+            if isinstance(masks, GivenMasks):
+                framed = list(with_own_masks(masks))
             else:
-                image = cropped()
-                hole = masks(image.shape[0], image.shape[1], rng)
-            case = Case(index, name, path, mask_set, image, np.ascontiguousarray(hole))
-            case.filled = self.fill(case) if self.fill else None
-            cases.append(case)
+                framed = [(name, cropped(), masks(*cropped().shape[:2], rng))]  # type: ignore[call-arg]
+            for case_name, image, hole in framed:
+                case = Case(index, case_name, name, path, mask_set, image, np.ascontiguousarray(hole))
+                case.filled = self.fill(case) if self.fill else None
+                cases.append(case)
         return cases
 
     def _framed(self, photo: Image.Image, hole: Hole) -> tuple[Pixels, Hole]:

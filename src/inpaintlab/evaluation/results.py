@@ -27,12 +27,14 @@ Bands = Sequence[Sequence[float]]
 
 
 def _group(scores: Sequence[Score], scorers: Scorers, with_sets: bool = True) -> dict[str, Any]:
-    """Paired metrics average each image's cases first, so that an interval resamples images."""
-    images, image_of_case = np.unique([score.index for score in scores], return_inverse=True)
-    group: dict[str, Any] = {"n": len(images), "metrics": {}, "intervals": {}, "unavailable": {}}
+    """Paired metrics average each case's mask sets first. A photo with several masks of its own is several cases."""
+    numbers: dict[tuple[int, str], int] = {}
+    case_of_score = np.array([numbers.setdefault((score.index, score.name), len(numbers)) for score in scores], int)
+    _, photo_of_case = np.unique([index for index, _ in numbers], return_inverse=True)
+    group: dict[str, Any] = {"n": len(numbers), "metrics": {}, "intervals": {}, "unavailable": {}}
     for name in scores[0].values if scores else ():
-        by_image = np.bincount(image_of_case, [score.values[name] for score in scores]) / np.bincount(image_of_case)
-        group["metrics"][name], group["intervals"][name] = float(by_image.mean()), _interval(by_image)
+        by_case = np.bincount(case_of_score, [score.values[name] for score in scores]) / np.bincount(case_of_score)
+        group["metrics"][name], group["intervals"][name] = float(by_case.mean()), _interval(by_case, photo_of_case)
     for network in scorers.embeddings if scores and with_sets else ():
         reported = scorers.set_metrics(network)
         real = np.stack([score.real[network] for score in scores])
@@ -44,11 +46,11 @@ def _group(scores: Sequence[Score], scorers: Scorers, with_sets: bool = True) ->
     return group
 
 
-def _interval(values: NDArray) -> list[float]:
-    """The 95% percentile bootstrap interval of the mean."""
-    rng = np.random.default_rng(0)
-    means = [values[rng.integers(len(values), size=len(values))].mean() for _ in range(RESAMPLES)]
-    return np.quantile(means, [0.025, 0.975]).tolist()
+def _interval(values: NDArray, photos: NDArray) -> list[float]:
+    """The 95% percentile bootstrap interval of the mean. It resamples photos, since one photo's cases are alike."""
+    rng, sums, counts = np.random.default_rng(0), np.bincount(photos, values), np.bincount(photos)
+    resamples = (rng.integers(len(sums), size=len(sums)) for _ in range(RESAMPLES))
+    return np.quantile([sums[chosen].sum() / counts[chosen].sum() for chosen in resamples], [0.025, 0.975]).tolist()
 
 
 def summarise(scores: Sequence[Score], scorers: Scorers, bands: Bands = ()) -> dict[str, Any]:

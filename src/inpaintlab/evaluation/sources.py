@@ -1,6 +1,5 @@
 """Filled images that come from no generator of ours, and the inputs that another model needs."""
 
-from collections.abc import Sequence
 from pathlib import Path
 
 import cv2
@@ -8,7 +7,7 @@ import numpy as np
 from PIL import Image
 
 from inpaintlab.errors import InpaintlabError
-from inpaintlab.evaluation.cases import Case
+from inpaintlab.evaluation.cases import Case, Cases
 from inpaintlab.images.decoding import Pixels, read_photo, size_text
 from inpaintlab.images.index import key_of
 from inpaintlab.images.listing import Listing, list_images
@@ -45,23 +44,31 @@ BASELINES = {"telea": telea, "navier_stokes": navier_stokes, "mean": mean}
 class Predictions:
     """Another model's outputs, named like the images. With several mask sets, each has its subfolder."""
 
-    def __init__(self, folder: Path, images: Listing, originals: Listing, mask_sets: Sequence[str]) -> None:
-        """`images` are the ones to score, which may be a sample of all the `originals`."""
-        self.partners = {}
-        for mask_set in mask_sets:
-            if len(mask_sets) > 1 and not (folder / mask_set).is_dir():
+    def __init__(self, folder: Path, cases: Cases, originals: Listing) -> None:
+        """The cases' images may be a sample of all the `originals`."""
+        self.partners, scored = {}, set(cases.images.names())
+        for mask_set in cases.mask_sets:
+            if len(cases.mask_sets) > 1 and not (folder / mask_set).is_dir():
                 raise InpaintlabError(
-                    f"This protocol needs one subfolder of {folder} for each of {', '.join(mask_sets)}"
+                    f"This protocol needs one subfolder of {folder} for each of {', '.join(cases.mask_sets)}"
                 )
             files = list_images(folder / mask_set if (folder / mask_set).is_dir() else folder)
-            partners = self.partners[mask_set] = Partners(files, "prediction")
-            partners.require_all(images)
-            used = {path for name in originals.names() for path in partners.candidates(name, images.folder / name)}
+            partners = self.partners[mask_set] = Partners(files, "prediction", photos=originals)
+            used, missing = set(), []
+            for photo in originals.names():
+                for name in cases.names_of(mask_set, photo, originals.folder / photo):
+                    found = partners.candidates(name, originals.folder / photo)
+                    used.update(found)
+                    missing += [name] if photo in scored and not found else []
+            if missing:
+                raise InpaintlabError(
+                    f"{files.folder} has no prediction for {len(missing):,} images: {abridge(missing)}"
+                )
             if stray := [name for name in files.names() if files.folder / name not in used]:
                 raise InpaintlabError(f"{len(stray):,} predictions in {files.folder} match no image: {abridge(stray)}")
 
     def __call__(self, case: Case) -> Pixels:
-        path = self.partners[case.mask_set].find(case.name, case.path)
+        path = self.partners[case.mask_set].only(case.name, case.path)
         filled = np.asarray(read_photo(path))
         if filled.shape != case.image.shape:
             raise InpaintlabError(
@@ -79,6 +86,6 @@ class InputWriter:
 
     def __call__(self, case: Case) -> None:
         name = f"{key_of(case.name)}.png"
-        save_png(Image.fromarray(case.image), self.folder / "images" / name)
+        save_png(Image.fromarray(case.image), self.folder / "images" / f"{key_of(case.photo_name)}.png")
         save_png(Image.fromarray(_hidden(case)), self.folder / "masked" / case.mask_set / name)
         save_png(Image.fromarray(case.hole.view(np.uint8) * 255), self.folder / "masks" / case.mask_set / name)

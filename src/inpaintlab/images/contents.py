@@ -54,7 +54,8 @@ def file_digests(images: Listing, thorough: bool = False) -> Digests:
 
 
 def _look_up(images: Listing, thorough: bool) -> Digests:
-    path = cache_folder("index") / f"{digest(os.fsencode(images.folder.resolve()))}-contents-v1.npz"
+    source = (images.list_file or images.folder).resolve()
+    path = cache_folder("index") / f"{digest(os.fsencode(source))}-contents-v1.npz"
     cache, suspects = _load(path, images), images
     if not thorough and len(images) > CHECKED_AT_ONCE:
         chosen = ~cache.checked[images.rows]

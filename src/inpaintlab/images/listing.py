@@ -28,6 +28,7 @@ class Listing:
     table: pa.RecordBatch
     rows: NDArray[np.int32]
     left_out: tuple[tuple[str, int], ...] = ()  # Why images were passed over, and how many.
+    list_file: Path | None = None  # Where a list named the images, `folder` is only the deepest that holds them all.
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -71,6 +72,18 @@ class Listing:
         """Where masks lie beside their photos, or in a `masks/` beside `images/`, only the masks."""
         is_mask = self.has_role(MASK)
         return self.without(~is_mask, "photos") if is_mask.any() else self
+
+    def without_masks_in(self, masks: Path) -> "Listing":
+        """Without the file or the subfolder that the user has named as the masks."""
+        return self if self.list_file else self.without(self.lie_in(masks), "masks")
+
+    def lie_in(self, place: Path) -> NDArray[np.bool_]:
+        """Which images are at `place`, where that is a file or a subfolder of their folder."""
+        for folder, inner in ((self.folder, place), (self.folder.resolve(), place.resolve())):  # It may be a link.
+            if folder in inner.parents and ".." not in inner.parts:
+                start = f"{inner.relative_to(folder).as_posix()}/"
+                return np.array([f"{name}/".startswith(start) for name in self.names()], bool)
+        return np.zeros(len(self), bool)
 
     def has_role(self, role: int) -> NDArray[np.bool_]:
         return self._column("role", np.uint8) == role
@@ -127,7 +140,9 @@ def list_images(source: Path, masks: bool = False) -> Listing:
         table, folder = current_index(source), source
     else:
         raise InpaintlabError(f"{source} is not a folder or a list" if source.exists() else f"{source} does not exist")
-    listing = Listing(folder, table, np.arange(len(table), dtype=np.int32))
+    listing = Listing(
+        folder, table, np.arange(len(table), dtype=np.int32), list_file=None if source.is_dir() else source
+    )
     if not len(listing):
         raise InpaintlabError(". ".join(filter(None, [f"{source} holds no images", listing.skipped_note()])))
     return listing

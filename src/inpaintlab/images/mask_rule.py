@@ -62,4 +62,4 @@ def labels_text(sheet: Sheet) -> str:
 
 
 def choose_labels(sheet: Sheet) -> str:
-    return f"name the hole's labels with {option('labels', 'A,B')}, among {labels_text(sheet)}"
+    return f"name the hole's labels with labels=[A,B] (--labels A,B), among {labels_text(sheet)}"

@@ -85,7 +85,7 @@ class Partners:
     """
 
     def __init__(self, files: Listing, kind: str, pair: str | None = None, photos: Listing | None = None) -> None:
-        self.files, self.kind = files, kind
+        self.files, self.kind, self.pair = files, kind, pair
         hashes = files.hashes()
         owners = NamePair(pair).owners(files) if pair else files.owners()
         if photos is not None and not pair:
@@ -104,7 +104,7 @@ class Partners:
                 namesakes = [path for path in namesakes if path not in owned and not _is_same(path, photo)]
                 if owned:  # Then a namesake may well be the photo in another format, or a copy of it.
                     namesakes = [p for p in namesakes if not (_is_same(p.parent, photo.parent) or is_photo_file(p))]
-            if paths := sorted(owned + namesakes, key=lambda path: (_rank(path, photo), path.name)):
+            if paths := sorted(owned + namesakes, key=lambda path: path.name):
                 exact = [path for path in paths if path.name == photo.name]
                 return [path for path in paths if not exact or path in exact or path.stem != photo.stem]
         return []
@@ -123,9 +123,17 @@ class Partners:
         folder = name[: name.rfind("/") + 1]
         return [Match(folder + path.stem + photo.suffix, path) for path in paths]
 
-    def find(self, name: str, photo: Path) -> Path:
-        """The first match."""
-        return self.all_of(name, photo)[0].path
+    def only(self, name: str, photo: Path) -> Path:
+        first, *others = self.all_of(name, photo)
+        if others:
+            raise InpaintlabError(
+                f"{photo} has several {self.kind}s: {abridge([str(m.path) for m in (first, *others)])}"
+            )
+        return first.path
+
+    def masks(self) -> Listing:
+        """Without any photos that lie among them."""
+        return NamePair(self.pair).masks(self.files) if self.pair else self.files.masks()
 
     def require_all(self, photos: Listing) -> None:
         # Most names match as they are; only the rest need a look one by one.
@@ -149,13 +157,6 @@ def _spellings(name: str, photo: Path) -> Iterator[str]:
     above = photo.absolute().parts[1 : -1 - name.count("/")]
     for start in reversed(range(len(above))):
         yield without_images_folder(key_of("/".join([*above[start:], name])))
-
-
-def _rank(path: Path, photo: Path) -> int:
-    """Which of a photo's masks comes first. Runs of format 1 trained on that one."""
-    endings = ["_mask000", "_mask", "", "_mask001"]
-    ending = path.stem.removeprefix(photo.stem)
-    return endings.index(ending) if ending in endings else len(endings)
 
 
 def _is_same(one: Path, other: Path) -> bool:

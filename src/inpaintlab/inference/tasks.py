@@ -68,9 +68,7 @@ class Plan:
         return suffix
 
     def _photos(self, images: Path, masks: Path, pair: str | None) -> Listing:
-        photos = self._without_results(list_images(images)).photos()
-        if not is_list(images):
-            photos = photos.without(_lie_in(photos, masks), "masks")
+        photos = self._without_results(list_images(images)).photos().without_masks_in(masks)
         if pair and len(photos):
             photos = NamePair(pair).photos(photos)
         if not len(photos):
@@ -83,7 +81,7 @@ class Plan:
     def _without_results(self, files: Listing) -> Listing:
         """An earlier output that lies among the inputs is no input."""
         if _real(self.output) != _real(files.folder):
-            return files.without(_lie_in(files, self.output), "in the output folder")
+            return files.without(files.lie_in(self.output), "in the output folder")
         return files.without(np.array([is_result(files.folder / name) for name in files.names()]), "earlier results")
 
     def _paired(
@@ -102,7 +100,7 @@ class Plan:
         if photos and jobs:
             used = {match.path for _, match in jobs}
             offered = NamePair(pair).masks(files) if pair else files.masks()
-            offered = offered.select(~_lie_in(offered, photos.folder))
+            offered = offered.select(~offered.lie_in(photos.folder))
             if unused := [name for name in offered.names() if files.folder / name not in used]:
                 self.notes.append(f"{len(unused):,} of the masks in {files.folder} match no photo: {abridge(unused)}")
         return jobs
@@ -129,15 +127,6 @@ def _is_many(path: Path) -> bool:
 
 def _real(path: Path) -> Path:
     return Path(os.path.realpath(path))
-
-
-def _lie_in(files: Listing, place: Path) -> np.ndarray:
-    """Which files are at `place`, where that is a file or a subfolder of their folder."""
-    folder, place = _real(files.folder), _real(place)
-    if place == folder or not place.is_relative_to(folder):
-        return np.zeros(len(files), bool)
-    inside = place.relative_to(folder).as_posix()
-    return np.array([name == inside or name.startswith(f"{inside}/") for name in files.names()], bool)
 
 
 def _output_stems(names: list[str]) -> list[str]:

@@ -36,7 +36,7 @@ class MaskFolder:
         source = next((folder for folder in folders if folder.is_dir()), Path(root))
         images = list_images(source, masks=True)
         self.files = NamePair(pair).masks(images) if pair else images.masks()
-        self.hole, self.paired, self.pair = hole, paired, pair
+        self.paired, self.pair = paired, pair
         self._source, self._images = source, images
 
     def _draw_file(self, rng: np.random.Generator) -> Path:
