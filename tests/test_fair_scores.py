@@ -90,6 +90,11 @@ def test_evaluate_finds_the_recorded_validation_images_or_refuses():
     cli("evaluate", ALLOW, "checkpoint=run").refused("no longer holds all the validation images", "images=DIR")
 
 
+def test_another_dataset_is_scored_on_its_own_validation_split_even_if_that_holds_the_runs(photos, trained):
+    save(picture(seed=9), shutil.copytree(photos, Path("larger")) / "val/new.png")
+    assert evaluate(f"checkpoint={trained['ndmal']}", "dataset=folder", "dataset.root=larger")[0]["n"] == 8
+
+
 def test_scored_images_that_were_trained_on_are_counted_everywhere():
     write_photos(Path("data"), NAMES)
     cli(*TRAIN).succeeded()

@@ -35,8 +35,14 @@ def find_originals(settings: Evaluate, trained: RunFolder | None) -> Listing:
             "Another split would score it on its own training images."
         )
     if trained and (trained.path / "split.json").exists() and set(differences(own, dataset)) <= {"root", "val_list"}:
-        if (recorded := _recorded_validation(RecordedSplit(trained.path), dataset)) is not None:
-            return recorded
+        recorded = RecordedSplit(trained.path)
+        if dataset.get("root") != own.get("root"):  # The run's dataset has moved, or this is another.
+            split = build(dataset, "dataset")
+            with suppress(InpaintlabError):  # It may have no training side.
+                split = recorded.find(split, inputs.root_of(dataset)) or split
+            return split.val
+        if (images := _recorded_validation(recorded, dataset)) is not None:
+            return images
         if not settings.dataset:
             raise InpaintlabError(
                 f"{own.get('root', 'The dataset')} no longer holds all the validation images of {trained.path}. "
