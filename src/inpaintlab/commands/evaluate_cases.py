@@ -37,7 +37,11 @@ def find_originals(settings: Evaluate, trained: RunFolder | None) -> Listing:
             f"This run split the dataset with dataset.{changed[0]}={own.get(changed[0])}. "
             "Another split would score it on its own training images."
         )
-    if trained and (trained.path / "split.json").exists() and set(differences(own, dataset)) <= {"root", "val_list", "train_list"}:
+    if (
+        trained
+        and (trained.path / "split.json").exists()
+        and set(differences(own, dataset)) <= {"root", "val_list", "train_list"}
+    ):
         recorded = RecordedSplit(trained.path)
         if dataset.get("root") != own.get("root"):  # The run's dataset has moved, or this is another.
             split = build(dataset, "dataset")
