@@ -89,20 +89,13 @@ def test_a_run_keeps_a_split_that_would_now_be_made_otherwise(run, data):
     assert [row["step"] for row in read_csv(f"runs/{run}/metrics.csv")] == list("0123456")
 
 
-def with_gifs():
-    from inpaintlab.data import recorded
-    from inpaintlab.images import index
-
-    index.SUFFIXES = recorded.SUFFIXES = (*index.SUFFIXES, ".gif")
-
-
 def test_a_run_keeps_its_split_where_more_kinds_of_file_are_found_but_not_where_photos_were_added():
     restore()
     write_photos(Path("flat"), ["0.gif", *(f"new{index}.gif" for index in range(9))], (32, 32), seed=5)
     before = read_json(next(Path("runs/sweep").glob("*seed1*/split.json")))
-    assert first_steps(cli(*SWEEP, "seed=0,1", setup=with_gifs).succeeded().output) == [("reconstruction", "1", "2")]
-    cli(*SWEEP, "seed=1", "steps=5", setup=with_gifs).succeeded()
+    assert first_steps(cli(*SWEEP, "seed=0,1").succeeded().output) == [("reconstruction", "1", "2")]
+    cli(*SWEEP, "seed=1", "steps=5").succeeded()
     after = read_json(next(Path("runs/sweep").glob("*seed1*/split.json")))
     assert all(after[side]["fingerprint"] == before[side]["fingerprint"] for side in ("train", "val"))
     save(picture(), Path("flat/new.png"))
-    cli(*SWEEP, "seed=0", setup=with_gifs).refused("other data", "restart=true")
+    cli(*SWEEP, "seed=0").refused("other data", "restart=true")

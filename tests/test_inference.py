@@ -201,16 +201,16 @@ class Payload:
 def test_files_from_strangers(trained):
     weights, checkpoint = trained["ndmal"] / "weights.safetensors", trained["ndmal"] / "checkpoints/last.ckpt"
     with safe_open(weights, "pt") as file:
-        metadata = file.metadata()
-    foreign = json.dumps({"target": "builtins.open", "arguments": {"file": "ran", "mode": "w"}, "image_size": 32})
-    save_file(load_file(weights), "newer.safetensors", metadata | {"format_version": "2"})
-    save_file(load_file(weights), "foreign.safetensors", metadata | {"architecture": foreign})
+        description = json.loads(file.metadata()["inpaintlab"])
+    foreign = {"target": "builtins.open", "arguments": {"file": "ran", "mode": "w"}, "image_size": 32}
+    for name, change in (("newer", {"format_version": 3}), ("foreign", {"architecture": foreign})):
+        save_file(load_file(weights), f"{name}.safetensors", {"inpaintlab": json.dumps(description | change)})
     save_file(load_file(weights), "plain.safetensors")
     torch.save({"format_version": 1, "x": Payload()}, "pickle.ckpt")
     for source in (weights, checkpoint):
         Path(f"cut{source.suffix}").write_bytes(source.read_bytes()[:-100])
     causes = {
-        "newer.safetensors": "format version 2",
+        "newer.safetensors": "format version 3",
         "foreign.safetensors": "allow_class",
         "plain.safetensors": "not written by",
     }

@@ -1,7 +1,6 @@
 """Folders, masks and lists as people have them, through `train`, `evaluate`, `check` and `prepare`."""
 
 import json
-import shutil
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +9,8 @@ from skimage.metrics import peak_signal_noise_ratio
 from support import PLUGINS, TINY, box_mask, cli, picture, pixels, read_csv, read_json, save, write_photos
 
 import inpaintlab
+from inpaintlab.data.recorded import fingerprint
+from inpaintlab.images.listing import list_images
 
 QUICK = [*TINY, "--config-dir", PLUGINS, "model=troublesome", "recipe=reconstruction", "steps=1", "dataset=folder"]
 SIZE = 32, 32
@@ -213,18 +214,19 @@ def test_a_dataset_needs_a_root_or_a_list():
     cli("train", *TINY, "dataset=folder").refused("dataset.root is not set", "train_list")
 
 
-def test_a_format_1_run_keeps_its_split_where_the_folder_now_yields_other_photos():
-    from test_regression import STORED, training
+def test_a_format_1_run_that_took_masks_for_photos_keeps_its_split():
+    write_photos(Path("data/images"), [f"{number}.png" for number in range(4)], SIZE)
+    for number in range(4):
+        save(stripe(number + 1), Path(f"data/masks/{number}.png"))
+    command = ["train", *QUICK, "dataset.root=data", "run_dir=run"]
+    assert "3 training and 1 validation" in cli(*command).succeeded().output
 
-    command = training("ndmal", Path.cwd())
-    shutil.copytree(STORED / "format1/ndmal", "run")
-    cli(*command, "steps=5", "allow_changed_data=true").succeeded()
-    # As d8eecef would have recorded these files. Another zlib may give them other sizes than the stored run saw.
-    record = read_json("run/split.json")
-    old = {side: {key: record[side][key] for key in ("images", "fingerprint")} for side in ("train", "val")}
+    everything = list_images(Path("data"))
+    recorded = {"train": everything.select(np.arange(1, 8)), "val": everything.select([0])}
+    record = {"format_version": 1, "rule": "a hash of the name, 0.1 to validation", "is_papers_split": False}
+    record |= {side: {"images": len(files), "fingerprint": fingerprint(files)} for side, files in recorded.items()}
+    Path("run/split.json").write_text(json.dumps(record))
+    Path("run/validation_images.txt").write_text("images/0.png\n")
     Path("run/image_digests.npz").unlink()
-    Path("run/split.json").write_text(json.dumps(read_json(STORED / "format1/ndmal/split.json") | old))
-    write_photos(Path("photos"), ["train/new.gif", "val/new.avif"], SIZE, seed=5)
-    assert "3 training and 1 validation" in cli(*command, "steps=6").succeeded().output
-    assert evaluate("checkpoint=run")[0]["n"] == 1
-    assert "4 training and 2 validation" in cli(*command, "run_dir=new").succeeded().output
+    for steps in (2, 3):  # The first of these rewrites the record.
+        assert "7 training and 1 validation" in cli(*command, f"steps={steps}").succeeded().output

@@ -126,9 +126,9 @@ def read_weights(source: str | Path) -> Weights:
 def _describe(path: Path) -> dict[str, Any]:
     with safe_open(path, "pt") as file:
         metadata = file.metadata() or {}
-    description = dict(json.loads(metadata["inpaintlab"])) if "inpaintlab" in metadata else metadata
-    require_known_format(description.get("format_version"), path)
-    if description is not metadata:
+    description = dict(json.loads(metadata.get("inpaintlab", "{}")))
+    require_known_format(metadata.get("format_version", description.get("format_version")), path)
+    if description:
         return description
     run = RunFolder(path.parent)  # Format 1 had a key for each fact, and none for the step.
     step = run.status()["step"] if path == run.weights else None
