@@ -16,3 +16,12 @@ pretrained:  # a file for each network that is not to be downloaded
 
 hydra:
   output_subdir: null
+  job:
+    name: ${hydra.job.config_name}
+    chdir: false
+  # Empty leaves the folders to `run_dir` or `output`, or has them named after the settings.
+  run: {dir: ""}
+  sweep: {dir: "", subdir: ""}
+  help:
+    header: ""
+    footer: --hydra-help lists Hydra's own groups.

@@ -4,15 +4,15 @@ import numpy as np
 import torch
 from support import picture
 
-from inpaintlab.commands.jobs import plan
 from inpaintlab.config.schema import Train, validate
 from inpaintlab.contracts import Batch
+from inpaintlab.launch.plan import Planner
 from inpaintlab.training.acceleration import Acceleration
 from inpaintlab.training.module import InpaintingGAN
 
 
 def build_module(*overrides, device="cpu"):
-    (job,), _ = plan("train", ["size=tiny", "image_size=32", "batch_size=4", "vgg=vgg16", *overrides], False, None)
+    job = Planner("train").one(["size=tiny", "image_size=32", "batch_size=4", "vgg=vgg16", *overrides])
     module = InpaintingGAN(validate(Train, job.settings)).to(device)
     module.prepare(Acceleration.of(module.settings, module.device, steps=1))
     return module

@@ -23,7 +23,7 @@ QUICK = [*TINY, "--config-dir", PLUGINS, "model=troublesome", "recipe=reconstruc
 
 # Commands are forked from a server that has done the slow imports once.
 PROCESSES = multiprocessing.get_context("forkserver")
-PROCESSES.set_forkserver_preload(["inpaintlab.commands.train_run", "inpaintlab.reporting.report"])
+PROCESSES.set_forkserver_preload(["inpaintlab.api.train", "inpaintlab.reporting.report"])
 
 
 def _main(arguments, log, folder, environment, setup):
@@ -54,11 +54,11 @@ class Outcome:
         assert self.code == 0, self.output
         return self
 
-    def refused(self, *words):
+    def refused(self, word, *words):
         assert self.code not in (0, None), self.output
         assert "Traceback" not in self.output, self.output
-        for word in words:
-            assert str(word) in self.output, self.output
+        for expected in (word, *words):
+            assert str(expected) in self.output, self.output
         return self
 
 

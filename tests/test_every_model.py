@@ -7,9 +7,9 @@ from steps import build_module, gradients_of
 from support import PLUGINS, ROOT, choices
 
 import inpaintlab
-from inpaintlab.commands.jobs import plan
 from inpaintlab.config.schema import Train, validate
 from inpaintlab.contracts import Batch
+from inpaintlab.launch.plan import Planner
 from inpaintlab.training.acceleration import Acceleration
 
 
@@ -157,7 +157,7 @@ def test_compiling_keeps_the_fp32_parts_of_the_backward_pass():
 
 def test_cuda_graphs_are_for_our_own_parts_on_a_gpu():
     def records(device, *overrides):
-        (job,), _ = plan("train", overrides, False, PLUGINS)
+        job = Planner("train", PLUGINS).one(overrides)
         return Acceleration.of(
             validate(Train, job.settings | {"precision": "fp32"}), torch.device(device), 1
         ).cuda_graphs

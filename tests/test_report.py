@@ -35,7 +35,7 @@ def test_the_luck_of_seeds_is_seldom_called_a_difference():
 
 def test_report_groups_seeds_keeps_protocols_apart_and_lists_failures(tiny, photos):
     cli(*tiny, "-m", "model=ndmal", "seed=0,1", "optimizer.lr=0.001,0.01", "run_dir=runs").succeeded()
-    cli(*tiny, "-m", "image_size=40", "run_dir=runs").refused()
+    cli(*tiny, "-m", "image_size=40", "run_dir=runs").refused("multiple of 16")
     for name, size in (("same", 32), ("other", 24)):
         cli(
             "evaluate", "baseline=telea", f"images={photos}/val", f"image_size={size}", f"output=runs/{name}"

@@ -13,7 +13,7 @@ from safetensors.torch import load_file, save_file
 from support import PLUGINS, ROOT, Command, assert_same_run, cli, logged_step, read_csv, read_json
 from wandb_files import as_dict, read_wandb
 
-from inpaintlab.commands.study_plan import plan_study
+from inpaintlab.launch.study_plan import plan_study
 
 STUDIES = sorted(path.parent for path in ROOT.glob("experiments/*/study.yaml"))
 TINY_STUDY = "size=tiny dataset=demo mask=large protocol=quick vgg=vgg16 image_size=32 batch_size=2 steps=2 seed=0"
@@ -84,7 +84,7 @@ def test_a_failed_cell_leaves_the_others_and_a_second_sweep_does_only_what_is_mi
         f"hydra/launcher={launcher}",
         "run_dir=runs",
     ]
-    cli(*command, "model.trouble=crash,none").refused()
+    cli(*command, "model.trouble=crash,none").refused("killed by SIGKILL")
     (finished,) = Path("runs").glob("troublesome-tiny-basic-folder-large-seed0-*/results.json")
     written = finished.stat().st_mtime_ns
     cli(*command, "model.trouble=none,noise" if launcher == "basic" else "model.trouble=none").succeeded()

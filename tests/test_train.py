@@ -110,7 +110,7 @@ def no_hub():
 
 
 def test_a_run_that_never_started_does_not_hold_its_folder(tiny):
-    cli(*tiny, "image_size=16", "run_dir=run").refused()
+    cli(*tiny, "image_size=16", "run_dir=run").refused("too small", "discriminator")
     assert read_json("run/status.json")["state"] == "failed"
     cli(*tiny, "run_dir=run", "ablation=[mswtn_no_psa,mswtn_no_smu]").succeeded()
     model = yaml.safe_load(Path("run/config.yaml").read_text())["model"]
@@ -147,7 +147,7 @@ def test_fp16_learns_with_loss_scaling_and_counts_the_steps_that_overflow(tiny):
     [
         ("import inpaintlab.cli", "torch hydra numpy"),
         ("from inpaintlab.cli import main; assert main(['train', 'steps=0']) == 1", "torch"),
-        ("import inpaintlab.commands.predict", "lightning wandb hydra"),
+        ("import inpaintlab.api.predict", "lightning wandb hydra"),
     ],
 )
 def test_light_paths_import_nothing_heavy(code, heavy):

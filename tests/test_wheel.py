@@ -14,19 +14,21 @@ from inpaintlab.cli import main
 assert "installed" in inpaintlab.__file__ and "installed" in inpaintlab.conf.__file__
 train = sys.argv[1:]
 evaluate, report = "evaluate checkpoint=run output=scores", "report run -o report --paper mswtn_table1"
-for command in (train, evaluate.split(), report.split()):
+smoke, study = "train experiment=smoke", "study demo --dry-run"
+for command in (train, evaluate.split(), report.split(), smoke.split(), study.split()):
     assert main(command) == 0
 assert main(["predict", "run", train[-2].partition("=")[2] + "/val", "mask.png", "-o", "filled"]) == 0
 """
 
 
 def test_the_wheel_is_complete_and_trains_evaluates_and_predicts(tiny):
-    for name in ("src", "conf"):
+    for name in ("src", "conf", "experiments"):
         shutil.copytree(ROOT / name, Path("source", name), ignore=shutil.ignore_patterns("__pycache__", "*.egg-info"))
     for name in ("pyproject.toml", "README.md"):
         shutil.copy(ROOT / name, "source")
     expected = {path.relative_to("source/src") for path in Path("source/src").rglob("*.*")}
     expected |= {"inpaintlab" / path.relative_to("source") for path in Path("source/conf").rglob("*.*")}
+    expected |= {"inpaintlab" / path.relative_to("source") for path in Path("source").glob("experiments/*/study.yaml")}
     pip = [sys.executable, "-m", "pip", "--quiet"]
     subprocess.run([*pip, "wheel", "--no-deps", "./source"], check=True)
     subprocess.run([*pip, "install", "--no-deps", "--target", "installed", *Path().glob("*.whl")], check=True)

@@ -2,29 +2,53 @@
 
 from __future__ import annotations
 
-from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from inpaintlab.errors import InpaintlabError
+
 if TYPE_CHECKING:
-    from inpaintlab.commands.builders import build_generator, build_mask_sampler
-    from inpaintlab.errors import InpaintlabError
     from inpaintlab.inference.inpainter import Inpainter, load
+    from inpaintlab.launch.calls import (
+        TrainedRun,
+        build_datamodule,
+        build_generator,
+        build_mask_sampler,
+        build_module,
+        evaluate,
+        train,
+    )
+    from inpaintlab.training.module import InpaintingGAN
 
-__all__ = ["Inpainter", "InpaintlabError", "build_generator", "build_mask_sampler", "load"]
-
-_MODULES = {
-    "Inpainter": "inference.inpainter",
-    "InpaintlabError": "errors",
-    "build_generator": "commands.builders",
-    "build_mask_sampler": "commands.builders",
-    "load": "inference.inpainter",
-    "build_module": "commands.builders",
-    "build_datamodule": "commands.builders",
-    "InpaintingGAN": "training.module",
-}
+__all__ = [
+    "Inpainter",
+    "InpaintingGAN",
+    "InpaintlabError",
+    "TrainedRun",
+    "build_datamodule",
+    "build_generator",
+    "build_mask_sampler",
+    "build_module",
+    "evaluate",
+    "load",
+    "train",
+]
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _MODULES:
-        raise AttributeError(f"module 'inpaintlab' has no attribute {name!r}")
-    return getattr(import_module(f"inpaintlab.{_MODULES[name]}"), name)
+    if name in ("Inpainter", "load"):
+        from inpaintlab.inference import inpainter
+
+        return getattr(inpainter, name)
+    if name == "InpaintingGAN":
+        from inpaintlab.training.module import InpaintingGAN
+
+        return InpaintingGAN
+    if name in __all__:
+        from inpaintlab.launch import calls
+
+        return getattr(calls, name)
+    raise AttributeError(f"module 'inpaintlab' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

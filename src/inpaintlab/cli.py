@@ -5,12 +5,11 @@ import os
 import signal
 import sys
 from collections.abc import Sequence
-from importlib import import_module
 from pathlib import Path
 
 from inpaintlab import logs
-from inpaintlab.commands.process import set_up_process
 from inpaintlab.errors import InpaintlabError, Interrupted
+from inpaintlab.launch.process import set_up_process
 
 SWEEPABLE = {
     "train": ("Train a model, or resume it", "model=ndmal dataset=folder dataset.root=DIR run_dir=OUT"),
@@ -20,11 +19,14 @@ SWEEPABLE = {
 }
 FILE_COMMANDS = {
     "study": "Check, launch and report a study",
+    "status": "List cells with their state, step and score, and why they failed",
     "report": "Gather runs and results into tables and a page",
     "predict": "Fill the holes in photos",
     "export": "Write a model as ONNX",
     "prepare": "Turn a dataset into a folder of resized images",
 }
+INFO_TOPICS = ["all", "config", "defaults", "defaults-tree", "plugins", "searchpath"]
+COMPLETION = 'for tab completion, run: eval "$(inpaintlab -sc install=bash)"'
 
 
 def _count(text: str) -> int:
@@ -39,20 +41,34 @@ def _quality(text: str) -> int:
     return int(text)
 
 
+def _add_hydras_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("-m", "--multirun", action="store_true", help="sweep over comma-separated values, range() or glob()")
+    add("-cn", "--config-name", metavar="NAME", help="a primary config of your own, in --config-dir")
+    add("-p", "--package", metavar="KEY", help="with --cfg, print only this part")
+    add("--resolve", action="store_true", help="with --cfg or --help, resolve interpolations")
+    add_alone = parser.add_mutually_exclusive_group().add_argument
+    add_alone("-c", "--cfg", nargs="?", const="job", choices=["job", "hydra", "all"], help="print every setting")
+    add_alone("-i", "--info", nargs="?", const="all", choices=INFO_TOPICS, help="print how the config is composed")
+    add_alone("-sc", "--shell-completion", action="store_true", help=COMPLETION)
+    add_alone("-h", "--help", action="store_true", help="print this, the groups and the settings")
+    add_alone("--hydra-help", action="store_true", help="print Hydra's own groups")
+
+
 def _parser(command: str) -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(f"inpaintlab {command}", description=FILE_COMMANDS.get(command))
+    description, has_own_help = FILE_COMMANDS.get(command), command in SWEEPABLE
+    parser = argparse.ArgumentParser(f"inpaintlab {command}", description=description, add_help=not has_own_help)
     add = parser.add_argument
     if command == "study":
-        add("study", type=Path, help="a folder with a study.yaml")
+        add("study", type=Path, help="a folder with a study.yaml, or the name of a study that ships with inpaintlab")
         add("--dry-run", action="store_true", help="list the cells and their states")
     if command in (*SWEEPABLE, "study"):
         add("overrides", nargs="*", metavar="KEY=VALUE", help="Hydra overrides")
-        add("-cd", "--config-dir", type=Path, help="a folder with your own model/, mask/, recipe/ ... files")
+        add("-cd", "--config-dir", type=Path, help="a folder with your own experiment/, model/, mask/ ... files")
     if command in SWEEPABLE:
         parser.description, example = SWEEPABLE[command]
         parser.epilog = f"example: inpaintlab {command} {example}"
-        add("-m", "--multirun", action="store_true", help="sweep over comma-separated values")
-        add("-c", "--cfg", nargs="?", const="job", choices=["job"], help="print every setting and stop")
+        _add_hydras_flags(parser)
     if command in ("predict", "export"):
         add("run", metavar="RUN", help="a run folder, checkpoint, weights file or Hugging Face repository")
         add("--allow-class", help="a generator class of your own that the weights may build")
@@ -75,8 +91,9 @@ def _parser(command: str) -> argparse.ArgumentParser:
         add("--compile", action="store_true", help="pays off over thousands of photos")
     if command == "export":
         add("--size", type=_count, help="the graph's height and width (default: the training size)")
-    if command == "report":
+    if command in ("report", "status"):
         add("runs", type=Path, nargs="+", metavar="RUNS", help="folders to search for runs and results")
+    if command == "report":
         add("--baseline", metavar="ROW", help="the row to compare the others with (default: the first)")
         add("--paper", action="append", default=[], metavar="TABLE", help="show a paper's table, e.g. mswtn_table1")
     if command == "prepare":
@@ -95,21 +112,82 @@ def _overview() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         "inpaintlab",
         description="commands:\n" + "\n".join(f"  {name:<11}{summary}" for name, summary in summaries.items()),
-        epilog="`inpaintlab COMMAND --help` shows a command's arguments.",
+        epilog=f"`inpaintlab COMMAND --help` shows a command's arguments;\n{COMPLETION}",
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("command", choices=summaries, metavar="COMMAND")
     return parser
 
 
+def _run_with_hydra(command: str, parser: argparse.ArgumentParser, arguments: argparse.Namespace) -> int:
+    from inpaintlab.launch import commands, showing
+    from inpaintlab.launch.plan import Planner
+
+    if arguments.package and not arguments.cfg:
+        parser.error("--package needs --cfg")
+    if arguments.resolve and not (arguments.cfg or arguments.help):
+        parser.error("--resolve needs --cfg or --help")
+    if arguments.shell_completion:
+        showing.complete(arguments.overrides, SWEEPABLE | FILE_COMMANDS, [*SWEEPABLE, "study"])
+        return 0
+    planner = Planner(command, arguments.config_dir, arguments.config_name)
+    sweep = planner.read(arguments.overrides, arguments.multirun)
+    if arguments.help or arguments.hydra_help:
+        showing.show_help(planner, sweep, parser, arguments)
+    elif arguments.info:
+        showing.show_info(planner, sweep, arguments.info)
+    elif arguments.cfg:
+        showing.show_config(planner, sweep, arguments.cfg, arguments.package, arguments.resolve)
+    elif command == "check":
+        return commands.check(planner, sweep)
+    elif command == "benchmark":
+        return commands.benchmark(planner, sweep)
+    else:
+        return commands.run(planner, sweep)
+    return 0
+
+
+def _run(command: str, arguments: argparse.Namespace) -> int:
+    match command:
+        case "study":
+            from inpaintlab.launch.study import run_study
+
+            return run_study(arguments.study, arguments.overrides, arguments.config_dir, arguments.dry_run)
+        case "predict":
+            from inpaintlab.api.predict import predict
+
+            return predict(**vars(arguments))
+        case "prepare":
+            from inpaintlab.api.prepare import prepare
+
+            return prepare(**vars(arguments))
+        case "export":
+            from inpaintlab.api.export import export
+
+            export(**vars(arguments))
+        case "status":
+            from inpaintlab.reporting.status import status_text
+
+            print(status_text(arguments.runs))
+        case "report":
+            from inpaintlab.reporting.report import write_report
+
+            print(write_report(arguments.runs, arguments.output, arguments.baseline, arguments.paper))
+            print(f"Report: {arguments.output / 'report.html'}")
+    return 0
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     argv = sys.argv[1:] if argv is None else argv
+    if argv and argv[0] in ("-sc", "--shell-completion"):  # Hydra's script calls the program without a command.
+        argv = ["train", *argv]
     command = _overview().parse_args(argv[:1]).command
-    arguments = _parser(command).parse_intermixed_args(argv[1:])
+    parser = _parser(command)
+    arguments = parser.parse_intermixed_args(argv[1:])
     try:
         set_up_process()
         with logs.to_console():
-            return import_module(f"inpaintlab.commands.{command}").main(arguments)
+            return _run_with_hydra(command, parser, arguments) if command in SWEEPABLE else _run(command, arguments)
     except (InpaintlabError, OSError) as error:
         if os.environ.get("INPAINTLAB_DEBUG"):
             raise

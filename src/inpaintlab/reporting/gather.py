@@ -61,7 +61,7 @@ def _folders(root: Path) -> Iterator[Path]:
                 yield from _folders(Path(parent, CELLS))
             except InpaintlabError:  # The cells that exist are found without it.
                 yield Path(parent, CELLS)
-        if "results.json" in files or "status.json" in files:
+        if "results.json" in files or "status.json" in files or RunFolder(Path(parent)).is_run():
             children[:] = set(children) - {"checkpoints", "samples", "pictures", "inputs", "wandb", SET_ASIDE}
             yield Path(parent)
         children[:] = sorted(name for name in children if not name.startswith("."))
@@ -96,6 +96,7 @@ def _read(folder: RunFolder, found: Found) -> None:
         read_record(folder.path)
     if not folder.results.exists() or status["state"] not in ("finished", "missing", "damaged"):
         state = {"running": "running or killed"}.get(status["state"], status["state"])
+        state = "waiting" if state == "missing" and folder.config.exists() else state
         step = "" if status["step"] is None else f" at step {status['step']}"
         raise InpaintlabError(state + step + (f": {status['error']}" if status.get("error") else ""))
     record = read_record(folder.results)
@@ -109,13 +110,20 @@ def _read(folder: RunFolder, found: Found) -> None:
     found.results.append(result)
 
 
-def gather(roots: Sequence[Path]) -> Found:
-    """One damaged or failed run is a problem to list, not the end of the report."""
+def find_folders(roots: Sequence[Path]) -> list[Path]:
+    """Those of runs and results, and those that a study expects."""
     for root in roots:
         if not root.exists():
             raise InpaintlabError(f"{root} does not exist")
     folders = dict.fromkeys(folder.resolve() for root in roots for folder in _folders(root))
-    found = Found()
+    if not folders:
+        raise InpaintlabError(f"Found no runs or results in {', '.join(map(str, roots))}")
+    return list(folders)
+
+
+def gather(roots: Sequence[Path]) -> Found:
+    """One damaged or failed run is a problem to list, not the end of the report."""
+    folders, found = dict.fromkeys(find_folders(roots)), Found()
     for folder in folders:
         for path in sorted((folder / SET_ASIDE).glob("*")):
             if path not in folders:
@@ -126,6 +134,4 @@ def gather(roots: Sequence[Path]) -> Found:
             found.failed.append(Problem(folder, str(error)))
         except (KeyError, TypeError, ValueError) as error:
             found.failed.append(Problem(folder, f"its records are damaged: {error!r}"))
-    if not found.results and not found.failed:
-        raise InpaintlabError(f"Found no runs or results in {', '.join(map(str, roots))}")
     return found

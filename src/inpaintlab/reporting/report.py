@@ -55,8 +55,12 @@ def _part(protocol_id: str, rows: list[Row], baseline: str | None) -> dict[str, 
     size = f" at {protocol['image_size']} px" if protocol["image_size"] else ""
     title = f"Protocol {protocol['name']} on {'/'.join(Path(protocol['folder']).parts[-2:])}{size} ({protocol_id})"
     reference = next((row for row in rows if row.label == baseline), rows[0])
+    shown = [tables.summary_table(title, rows)]
+    if len(rows) > 1:
+        shown.append(tables.comparison_table(rows, reference))
+    shown.append(tables.settings_table(rows))
     return {
-        "tables": [tables.summary_table(title, rows), *([tables.comparison_table(rows, reference)] * (len(rows) > 1))],
+        "tables": [table for table in shown if table.rows],
         "legend": [(colour(position), row.label) for position, row in enumerate(rows)],
         "charts": [_data_url("image/svg+xml", chart) for chart in charts(rows)],
         "side_by_side": _side_by_side(rows),

@@ -9,6 +9,7 @@ import numpy as np
 import yaml
 from numpy.typing import NDArray
 
+from inpaintlab.config.settings import is_operational
 from inpaintlab.errors import InpaintlabError
 from inpaintlab.evaluation.cautions import cautions
 from inpaintlab.images.index import key_of
@@ -16,6 +17,7 @@ from inpaintlab.metrics.names import HIGHER_IS_BETTER, LPIPS, PIXEL, is_better
 from inpaintlab.reporting.gather import Problem, Result
 from inpaintlab.reporting.rows import Row
 from inpaintlab.reporting.statistics import compare
+from inpaintlab.reporting.variation import as_overrides, varied
 from inpaintlab.storage.records import differences
 
 PERCENT = ("p_ids", "u_ids")
@@ -99,6 +101,39 @@ def summary_table(title: str, rows: Sequence[Row]) -> Table:
                 winner = (max if metric in HIGHER_IS_BETTER else min)(means, key=lambda position: means[position])
                 table.best.add((winner, len(table.rows[winner]) - 1))
     return table
+
+
+def settings_table(rows: Sequence[Row]) -> Table:
+    """Of the rows that are networks."""
+    networks = [row.results[0] for row in rows if row.results[0].record["evaluated"].get("parameters")]
+    settings = [result.model.run.settings for result in networks if result.model.run]
+    own = iter(varied([each | {"seed": None} for each in settings]))
+    labels = {id(row.results[0]): row.label for row in rows}
+    note = "Parameters and arithmetic are the generator's. Each run's config.yaml has all its settings."
+    header = ["row", "parameters", "GMAC", "choices", "steps", "batch", "px", "optimizer", "losses", "also differs in"]
+    table = Table("Settings", note, header)
+    for result in networks:
+        cost = result.record["evaluated"]
+        cells = _settings_cells(result.model.run.settings, next(own)) if result.model.run else []
+        cells = [labels[id(result)], f"{cost['parameters']:,}", f"{cost['gmac']:.3g}", *cells]
+        table.rows.append(cells + [""] * (len(header) - len(cells)))
+    return table
+
+
+def _settings_cells(settings: dict[str, Any], varying: dict[str, Any]) -> list[str]:
+    choices = {group: name for group, name in settings["labels"].items() if name != "none"}
+    optimizer = settings["optimizer"]
+    weights = {name: term["weight"] for name, term in settings["losses"].items()}
+    weights["adversarial"] = (settings.get("adversarial") or {}).get("weight")
+    shown = (*settings["labels"], "steps", "batch_size", "image_size", "optimizer.lr", "adversarial.weight")
+    others = {key: value for key, value in varying.items() if key not in shown and not is_operational(key)}
+    return [
+        as_overrides(choices),
+        *(f"{settings[key]:,}" for key in ("steps", "batch_size", "image_size")),
+        f"{optimizer['_target_'].rpartition('.')[2]} {as_overrides({'lr': optimizer.get('lr')})}",
+        as_overrides({name: weight for name, weight in weights.items() if weight}),
+        as_overrides(others),
+    ]
 
 
 class Samples(NamedTuple):

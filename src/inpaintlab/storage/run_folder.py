@@ -1,5 +1,6 @@
 """A run's folder: where things are, what state it is in, and who may write to it."""
 
+import logging
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -12,6 +13,8 @@ import yaml
 from inpaintlab.errors import InpaintlabError
 from inpaintlab.storage.atomic import remove_partials, write_json, write_text
 from inpaintlab.storage.records import FORMAT_VERSION, DamagedRecord, read_record, require_known_format
+
+log = logging.getLogger(__name__)
 
 SET_ASIDE = "set-aside"
 RESULT_FILES = ("results.json", "per_image.csv", "case_ids.txt", "pictures")
@@ -140,6 +143,15 @@ class RunFolder:
             remove_partials(self.path)
             yield
 
+    def is_being_written(self) -> bool:
+        """Whether another process holds `locked`. It only looks, so it keeps no job from starting."""
+        with suppress(FileNotFoundError), (self.path / ".lock").open("rb") as file:
+            try:
+                os.lockf(file.fileno(), os.F_TEST, 0)
+            except (BlockingIOError, PermissionError):
+                return True
+        return False
+
     @contextmanager
     def in_turn(self) -> Iterator[None]:
         """Waits until no other sweep and no single run is at work here, and keeps other sweeps waiting."""
@@ -147,7 +159,7 @@ class RunFolder:
             with self._lock(".lock") as writer:
                 for descriptor in (turn, writer):
                     if not _take(descriptor, wait=False):
-                        print(f"Waiting for another process that works in {self.path}", flush=True)
+                        log.info(f"Waiting for another process that works in {self.path}")
                         _take(descriptor, wait=True)
             yield
 

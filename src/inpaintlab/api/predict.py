@@ -1,0 +1,50 @@
+"""`inpaintlab predict`"""
+
+import logging
+import sys
+import warnings
+from pathlib import Path
+
+from tqdm import tqdm
+
+from inpaintlab.images.mask_rule import MaskRule
+from inpaintlab.inference.folders import Prediction
+from inpaintlab.inference.inpainter import load
+from inpaintlab.inference.tasks import Plan
+
+log = logging.getLogger(__name__)
+
+
+def predict(
+    run: str,
+    images: Path,
+    masks: Path,
+    output: Path,
+    *,
+    hole: str,
+    labels: str | None,
+    pair: str | None,
+    format: str | None,
+    quality: int | None,
+    dilate: int,
+    device: str,
+    precision: str,
+    compile: bool,
+    allow_class: str | None,
+) -> int:
+    """The arguments are the command's. Returns the exit code."""
+    rule = MaskRule.of(hole, labels)
+    plan = Plan(images, masks, output, format, pair)
+    prediction = Prediction(plan, rule, dilate, quality)
+    inpainter = load(run, device, precision, compile, allow_class)
+    failures, total = 0, len(prediction)
+    with warnings.catch_warnings():
+        warnings.showwarning = lambda message, *_, **__: log.warning(message)
+        for problem in tqdm(prediction.run(inpainter.filler), total=total, unit="photo", disable=None):
+            if problem:
+                failures += 1
+                log.error(problem)
+    for note in plan.notes:
+        print(note, file=sys.stderr)
+    print(f"Filled {total - failures:,} of {total:,} photos: {output}")
+    return int(failures > 0)

@@ -1,0 +1,56 @@
+"""What a run writes down at each start: what it is, and where it runs."""
+
+import logging
+from contextlib import suppress
+from typing import Any
+
+import torch
+
+from inpaintlab.api import inputs
+from inpaintlab.api.behaviour import describe_code
+from inpaintlab.api.resuming import Resumed
+from inpaintlab.config.identity import Run
+from inpaintlab.config.schema import Train
+from inpaintlab.data.recorded import RecordedSplit, TrainingImages
+from inpaintlab.data.splits import Split
+from inpaintlab.images.contents import file_digests
+from inpaintlab.images.formats import SUFFIXES
+from inpaintlab.inference.weights import Weights
+from inpaintlab.storage.atomic import write_json
+from inpaintlab.storage.records import FORMAT_VERSION, DamagedRecord, read_record
+from inpaintlab.storage.run_folder import RunFolder
+from inpaintlab.training.provenance import plug_ins, provenance
+
+log = logging.getLogger(__name__)
+
+
+def record_run(settings: Train, split: Split, folder: RunFolder, stored: Resumed | None, start: Weights | None) -> None:
+    plain, recorded = settings.model_dump(), RecordedSplit(folder.path)
+    trained_on = TrainingImages(file_digests(split.train), complete=True)
+    if stored:
+        run = stored.run
+        earlier = inputs.training_images(folder, settings.dataset)
+    else:
+        run = Run(settings=plain, masks=inputs.mask_digests(plain), code=describe_code(plain, {}))
+        earlier = trained_on
+    if start:
+        run.start = inputs.model_of(start)
+        earlier = inputs.training_images(RunFolder.around(start.path), settings.dataset)
+        step = "" if start.step is None else f" at step {start.step}"
+        log.info(f"Loaded {len(start.tensors):,} tensors from {start.path}{step}")
+    folder.results.unlink(missing_ok=True)  # An extended run's old results are not those of its weights.
+    run.write(folder)
+    folder.write_settings(plain)
+    is_kept = stored is not None and stored.has_recorded_split
+    if not is_kept or recorded.record["val"].get("folder") != str(split.val.folder):  # Moved, or of format 1
+        recorded.write(split, trained_on | earlier, recorded.record["suffixes"] if is_kept else SUFFIXES)
+
+
+def record_start(settings: Train, folder: RunFolder, step: int, device: torch.device) -> None:
+    folder.update_status(state="running", error=None, **({} if settings.restart else {"restarted": None}))
+    path = folder.path / "provenance.json"
+    starts: list[Any] = []
+    with suppress(DamagedRecord):
+        starts = read_record(path)["starts"]
+    start = provenance(device) | {"step": step, "plug_ins": plug_ins(settings.model_dump())}
+    write_json(path, {"format_version": FORMAT_VERSION, "starts": [*starts, start]})

@@ -1,1 +1,0 @@
-"""One module for each command, and what they share. The only package that sees Hydra."""

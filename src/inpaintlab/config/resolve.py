@@ -1,0 +1,145 @@
+"""From a composed config to plain settings: the ablation applied, masks spelled out and paths absolute."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+from hydra.core.hydra_config import HydraConfig
+from omegaconf import DictConfig, OmegaConf, open_dict
+
+from inpaintlab.config.composer import Composer
+from inpaintlab.config.overrides import Overrides, is_path
+from inpaintlab.errors import InpaintlabError
+from inpaintlab.storage.records import flatten
+
+LABELLED_GROUPS = ("model", "size", "recipe", "dataset", "mask")
+MAY_NAME_A_REPOSITORY = ("checkpoint", "init_from")
+DEFAULT_MASKS = "large"
+
+Settings = dict[str, Any]
+
+
+def resolve(composer: Composer, config: DictConfig, overrides: Overrides) -> Settings:
+    """Applies the ablation to `config` itself."""
+    with composer.explaining(overrides), open_dict(config):
+        choices = config.hydra.runtime.choices
+        _require_chosen_as_groups(config)
+        if "ablation" in choices or "ablation" in config:
+            labels = {group: choices.get(group) for group in LABELLED_GROUPS}
+            config.labels = labels | {"ablation": _apply_ablation(composer, config, overrides)}
+        HydraConfig.instance().set_config(config)
+        OmegaConf.set_cache(config, composer.resolved_once or OmegaConf.get_cache(config))
+        settings = {str(key): _plain(config, str(key)) for key in config if key != "hydra"}
+        composer.resolved_once = OmegaConf.get_cache(config)
+        _expand_masks(settings, composer)
+    _make_paths_absolute(settings)
+    return settings
+
+
+def _plain(config: DictConfig, key: str) -> Any:
+    value = config[key]
+    is_container = OmegaConf.is_config(value)
+    return OmegaConf.to_container(value, resolve=True, throw_on_missing=True) if is_container else value
+
+
+def escaped(node: Any) -> Any:
+    """For making a config of plain values, whose `${` must not be resolved a second time."""
+    if isinstance(node, dict):
+        return {key: escaped(value) for key, value in node.items()}
+    if isinstance(node, list):
+        return [escaped(value) for value in node]
+    return re.sub(r"(\\*)\$\{", r"\1\1\\${", node) if isinstance(node, str) else node
+
+
+def _require_chosen_as_groups(config: DictConfig) -> None:
+    """In an experiment file, a plain `cluster: slurm` would change the label and nothing else."""
+    choices = config.hydra.runtime.choices
+    if "experiment" in config:
+        raise InpaintlabError(
+            f"The file of experiment={choices.get('experiment')} must begin with `# @package _global_`"
+        )
+    for key, value in config.items_ex(resolve=False):
+        group = str(key)
+        is_label = group == "cluster" and (choices[group] != "local" or value == "local")
+        if isinstance(value, str) and group in choices and "${" not in value and not is_label:
+            raise InpaintlabError(
+                f"`{group}: {value}` chooses nothing. Put `- override /{group}: {value}` in `defaults`."
+            )
+
+
+def _apply_ablation(composer: Composer, config: DictConfig, overrides: Overrides) -> str:
+    """An ablation is a patch. Hydra would merge one that is meant for another model without a word."""
+    patch: Any = OmegaConf.to_container(config.pop("ablation", None) or OmegaConf.create())
+    name = config.hydra.runtime.choices.get("ablation")
+    if name is None:  # Hydra records no choice for a list.
+        paths = [str(default.config_path) for default in composer.defaults(overrides)]
+        name = "+".join(path.removeprefix("ablation/") for path in paths if path.startswith("ablation/")) or "none"
+    if patch and name == "none":
+        raise InpaintlabError("An ablation needs a name. Put its patch in ablation/NAME.yaml.")
+    absent = object()
+    for key, value in flatten(patch):
+        current = OmegaConf.select(config, key, default=absent)
+        if current is absent:
+            raise InpaintlabError(f"ablation={name} does not apply: this model and recipe have no {key}")
+        if current == value:
+            raise InpaintlabError(f"ablation={name} does not apply: {key} is already {value}")
+        if key in overrides:
+            raise InpaintlabError(f"ablation={name} and the override {overrides[key]} both set {key}")
+        OmegaConf.update(config, key, value, merge=False)
+    return name
+
+
+def _named_mask(name: object, root: str | None, root_key: str, composer: Composer) -> Settings:
+    mask = composer.mask(str(name))
+    if mask.get("root") == "???":
+        if root is None:
+            raise InpaintlabError(f"The {name} masks are read from files. Name their folder with {root_key}=DIR.")
+        mask["root"] = root
+    _expand_mixture(mask, composer)
+    return mask
+
+
+def _expand_mixture(mask: Settings, composer: Composer) -> None:
+    if isinstance(mask.get("regimes"), list):
+        root, names = mask.pop("root", None), mask["regimes"]
+        mask["regimes"] = [_named_mask(name, root, "mask.root", composer) for name in names]
+        for key in ("hole", "paired", "labels", "pair"):
+            if (value := mask.pop(key, None)) is not None:
+                if "folder" not in names:
+                    raise InpaintlabError(f"mask.{key} is for the regime `folder`, which mask.regimes does not name")
+                mask["regimes"][names.index("folder")][key] = value
+
+
+def _paired_regime(mask: Settings) -> Settings | None:
+    return mask if mask.get("paired") else next(filter(None, map(_paired_regime, mask.get("regimes", ()))), None)
+
+
+def _expand_masks(settings: Settings, composer: Composer) -> None:
+    """Mixtures and protocols name their regimes; the resolved settings spell them out."""
+    _expand_mixture(settings.get("mask") or {}, composer)
+    if protocol := settings.get("protocol"):
+        root, band = protocol.pop("mask_root"), protocol.pop("band")
+        is_default = protocol["masks"] is None
+        names = protocol["masks"] if isinstance(protocol["masks"], list) else [protocol["masks"] or DEFAULT_MASKS]
+        protocol["masks"] = {
+            name: _named_mask(name, root, "protocol.mask_root", composer) | ({"band": band} if band else {})
+            for name in ([] if settings.get("masks") else names)
+        }
+        paired = _paired_regime(settings.get("mask") or {})
+        if paired and "folder" in protocol["masks"] and not band:
+            protocol["own_masks"] = paired | {"root": protocol["masks"]["folder"]["root"]}
+        elif is_default and not band:
+            protocol["own_masks"] = dict(paired) if paired else "of the run" if settings.get("checkpoint") else None
+
+
+def _make_paths_absolute(node: Any, prefix: str = "") -> None:
+    children = node.items() if isinstance(node, dict) else enumerate(node) if isinstance(node, list) else ()
+    for key, value in children:
+        if isinstance(value, str) and is_path(f"{prefix}{key}"):
+            if not value:
+                raise InpaintlabError(f"{prefix}{key} is empty")
+            path = Path(value).expanduser()
+            if key not in MAY_NAME_A_REPOSITORY or path.parent.exists():
+                node[key] = str(path.resolve())
+        else:
+            _make_paths_absolute(value, f"{prefix}{key}.")

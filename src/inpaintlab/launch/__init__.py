@@ -1,0 +1,1 @@
+"""From a command's overrides to its jobs, and from jobs to processes, launchers and studies."""
