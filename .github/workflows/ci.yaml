@@ -24,6 +24,20 @@ jobs:
           cache: pip
       - run: bash .ci/run
 
+  slow:
+    name: Two nodes under torchrun, and compiled gradients
+    runs-on: ubuntu-latest
+    timeout-minutes: 60
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.12"
+          cache: pip
+      - run: make install
+      # Network namespaces need root.
+      - run: sudo .venv/bin/pytest -q -m slow -k "torchrun or compil"
+
   wheel:
     name: Smoke-train from the wheel
     runs-on: ubuntu-latest
@@ -35,7 +49,7 @@ jobs:
           python-version: "3.12"
           cache: pip
       - run: pip wheel --no-deps --wheel-dir dist . && pip install dist/*.whl
-      - run: inpaintlab train -m model=mswtn,ndmal size=tiny recipe=basic image_size=64 batch_size=4 steps=20
+      - run: inpaintlab train -m experiment=smoke model=mswtn,ndmal && inpaintlab study demo --dry-run
         working-directory: ${{ runner.temp }}
       - uses: actions/upload-artifact@v4
         with:
