@@ -96,6 +96,8 @@ def test_hydras_folders_are_the_runs_folders(train, photos):
         ("run_dir=a hydra.run.dir=b", ["run_dir=a", "hydra.run.dir=b", "Keep one"]),
         ("-m hydra.run.dir=a", ["hydra.run.dir", "Use hydra.sweep.dir"]),
         ("hydra.sweep.dir=a", ["hydra.sweep.dir", "without -m"]),
+        ("hydra.sweep.subdir=a", ["hydra.sweep.subdir", "without -m"]),
+        ("-m hydra/sweeper=optuna monitor=choice(l1)", ["compares psnr"]),
         ("-m seed=0,1 hydra.sweep.subdir=same", ["two cells"]),
         ("hydra/sweeper=optuna", ["hydra/sweeper=optuna", "-m"]),
         ("-m optimizer.lr=interval(0.1,0.2)", ["needs hydra/sweeper=optuna"]),
@@ -307,6 +309,17 @@ def test_a_search_from_an_experiment_outlives_bad_trials(train):
     best = yaml.safe_load(Path("runs/optimization_results.yaml").read_text())
     assert best["best_value"] == read_json(run / "results.json")["metrics"]["l1"]
     cli(*train, "experiment=search", "steps=0").refused("No trial has a score", "steps=0")
+
+
+def test_a_search_keeps_its_monitor_and_folder_when_an_override_fits_only_the_swept_choices(train):
+    search = "-m", "hydra/sweeper=optuna", "hydra.sweeper.n_trials=2", "monitor=l1", "run_dir=out"
+    cli(*train, *search, "model=choice(troublesome)", "model.trouble=none", "zoom=interval(1.0,2.0)").succeeded()
+    scores = [read_json(run / "results.json")["metrics"]["l1"] for run in finished("out")]
+    assert yaml.safe_load(Path("out/optimization_results.yaml").read_text())["best_value"] == min(scores) < max(scores)
+
+
+def test_a_benchmark_takes_no_launcher():
+    cli("benchmark", "cluster=slurm").refused("times this machine")
 
 
 def test_new_folders_show_their_swept_values_and_a_sweep_over_more_keys_keeps_them(train):

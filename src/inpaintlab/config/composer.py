@@ -74,9 +74,13 @@ class Composer:
         """What the cells of a sweep share. Some overrides may apply only under a swept choice."""
         swept = swept_keys(overrides)
         fixed = {key: override for key, override in overrides.items() if key not in swept}
-        with suppress(InpaintlabError):
-            return self.compose(fixed)
-        return self.compose({key: fixed[key] for key in fixed if self.is_group(key) or is_hydras(key)})
+        choices = {key: override for key, override in fixed.items() if self.is_group(key) or is_hydras(key)}
+        top_level = {key: override for key, override in fixed.items() if key in choices or "." not in key}
+        for kept in (fixed, top_level):
+            if kept != choices:
+                with suppress(InpaintlabError):
+                    return self.compose(kept)
+        return self.compose(choices)
 
     def is_group(self, key: str) -> bool:
         return self.loader.repository.group_exists(key.partition("@")[0])

@@ -67,6 +67,9 @@ def benchmark(planner: Planner, sweep: Sweep) -> int:
     plan = planner.plan(sweep)
     if plan.problems:
         raise InpaintlabError("\n".join(plan.problems))
+    for job in plan.jobs:
+        if job.launcher != "BasicLauncher" or {"hydra.run.dir", "hydra.sweep.dir"} & set(job.overrides):
+            raise InpaintlabError("benchmark times this machine, and writes only output=FILE. It takes no launcher.")
     outputs: dict[str, list[object]] = {}
     for job in plan.jobs:
         settings = validate(Benchmark, job.settings)

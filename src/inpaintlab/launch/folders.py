@@ -75,7 +75,7 @@ def _distinct_words(job: Job, keys: Sequence[str]) -> list[str]:
     """For values that the hash leaves out. Two of them must not be shortened to the same words."""
     words, typed = _swept_words(job, keys), [job.swept.get(key, "") for key in keys]
     is_whole = all(_stem([text]) in _stem(words) and "_" not in _stem([text]) for text in typed)
-    return words if is_whole else [*words, digest(typed)[:4]]
+    return words if is_whole and len(_stem(words).encode()) < SWEPT_LETTERS else [*words, digest(typed)[:4]]
 
 
 def _named_keys(job: Job) -> list[str]:

@@ -21,6 +21,8 @@ def take_over(config: DictConfig, key: str, overrides: Overrides) -> None:
     hydra.runtime.output_dir = OWN_FOLDER
     if own and "runtime.output_dir}" in own:
         own = config[key] = None
+    if not is_sweep and "hydra.sweep.subdir" in overrides:
+        raise InpaintlabError("hydra.sweep.subdir has no effect without -m. Use hydra.run.dir.")
     if not (own or hydras):
         for other in {"hydra.run.dir", "hydra.sweep.dir"} & set(overrides):
             raise InpaintlabError(f"{other} has no effect {'with' if is_sweep else 'without'} -m. Use {hydras_key}.")

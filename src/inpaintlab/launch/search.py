@@ -51,7 +51,11 @@ class Trials(Launcher):
         swept = [key for key in drawn if key in swept_keys(self.sweep.overrides) or key not in self.sweep.overrides]
         cell = self.sweep.overrides | {key: drawn[key] for key in swept}
         try:
-            return self.planner.plan_cells([cell], swept, multirun=True, first_number=number).jobs[0]
+            (job,) = self.planner.plan_cells([cell], swept, multirun=True, first_number=number).jobs
+            if metric_of(job.settings) != (metric := metric_of(self.sweep.outline)):
+                raise InpaintlabError(f"The search compares {metric}, so a trial cannot have another monitor")
+            Path(self.sweep.outline.hydra.sweep.dir).mkdir(parents=True, exist_ok=True)  # For the sweeper's results.
+            return job
         except InpaintlabError as error:
             log.error(f"{' '.join(cell[key] for key in swept)}: {error}")
             return error
@@ -76,11 +80,12 @@ def search(planner: Planner, sweep: Sweep) -> int:
         _prepare_config(planner, config, fixed)
     hooks = hydra_callbacks(config)
     context = HydraContext(planner.composer.loader, hooks)
+    unused: Any = None  # A sweeper only passes its task on to the launcher that `trials` replaces.
     try:
         with own_hydra_state(), hydra_logs.showing("hydra_plugins.hydra_optuna_sweeper"):
             HydraConfig.instance().set_config(config)
             hooks.on_multirun_start(config=config, config_name=planner.composer.name)
-            sweeper = Plugins.instance().instantiate_sweeper(hydra_context=context, task_function=print, config=config)
+            sweeper = Plugins.instance().instantiate_sweeper(hydra_context=context, task_function=unused, config=config)
             getattr(sweeper, "sweeper", sweeper).launcher = trials  # Hydra's plug-ins wrap the class that sweeps.
             sweeper.sweep([override for key, override in sweep.overrides.items() if not is_hydras(key)])
             hooks.on_multirun_end(config=config, config_name=planner.composer.name)
