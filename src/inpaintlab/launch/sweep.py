@@ -29,6 +29,7 @@ from inpaintlab.storage.records import digest
 from inpaintlab.storage.run_folder import RunFolder
 
 RANK_DEPTH = {"JoblibLauncher": 2, "LocalLauncher": 3}  # How far below this process each launcher's ranks are.
+SHARING_THE_CONSOLE = ("BasicLauncher", "JoblibLauncher")
 LABELS = ("name", "comment")  # Jobs whose launchers differ only in these are launched together.
 
 log = logging.getLogger(__name__)
@@ -123,6 +124,8 @@ def _has_failed(job: Job, result: JobReturn) -> bool:
     cause: Any = vars(result)["_return_value"]  # Its property prints a line and raises.
     if result.status is JobStatus.FAILED and not isinstance(cause, CellFailed):
         log.error(f"{job.folder.name}: {cause!r}")
+    elif result.status is JobStatus.FAILED and job.launcher not in SHARING_THE_CONSOLE:
+        log.error(f"{job.folder.name}: {cause}")
     return result.status is not JobStatus.COMPLETED
 
 
