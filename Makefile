@@ -30,9 +30,9 @@ lint: install
 	$(BIN)/lint-imports
 
 # NDMAL_PEER and MSWTN_PEER take arguments such as "--config-dir DIR against=[NAME]".
-GPU_BENCHMARK := $(BIN)/inpaintlab benchmark accelerator=cuda compile=true repeats=5 parts=[step] recipe=basic
+GPU_BENCHMARK := $(BIN)/inpaintlab benchmark accelerator=cuda cuda_graphs=true repeats=5 parts=[step] vgg=vgg16
 gpu-check: install
 	$(BIN)/python -c "import torch; assert torch.cuda.is_available(), 'No GPU'"
-	$(BIN)/pytest -q -n 4 -m cuda
+	$(BIN)/pytest -q -n 8 --dist worksteal -m cuda
 	$(GPU_BENCHMARK) model=ndmal batch_size=1 output=runs/gpu-check/ndmal.json $(NDMAL_PEER)
 	$(GPU_BENCHMARK) model=mswtn batch_size=16 output=runs/gpu-check/mswtn.json $(MSWTN_PEER)

@@ -88,6 +88,15 @@ def test_a_stop_between_rows_logs_its_own_losses_and_is_saved(quick):
     assert Path("run/weights.safetensors").read_bytes() == Path("seven/weights.safetensors").read_bytes()
 
 
+def test_a_report_joins_seeds_that_stop_at_other_steps_and_parts_runs_by_callbacks_that_may_act(quick):
+    stop = "+callbacks.stop={_target_:watching.StopAt,step:1}"
+    for seed, callback in enumerate([stop, stop, "callbacks=lr_monitor", "callbacks=none"]):
+        cli(*quick, f"seed={seed}", callback, f"run_dir=runs/{seed}").succeeded()
+    cli("report", "runs", "-o", "out").succeeded()
+    rows = {row["row"]: row["seeds"] for row in read_csv("out/report.csv")}
+    assert list(rows.values()) == ["2", "2"] and ["StopAt" in label for label in rows] == [True, False]
+
+
 def test_model_checkpoint_keeps_the_best_in_files_that_evaluate(tiny):
     options = "callbacks=[model_checkpoint,lr_monitor]", "callbacks.model_checkpoint.save_top_k=2", "val_every=2"
     command = [*tiny, "model=ndmal", *options, "+callbacks.model_checkpoint.save_last=true", "run_dir=run"]

@@ -54,7 +54,7 @@ def test_the_defaults_learn_resume_evaluate_and_predict(tiny, photos, model):
 )
 def test_a_steps_gradients_match_the_cpus_in_fp32(model, precision, compiled, tolerance, monkeypatch):
     monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
-    options = *own_recipe(model), "optimizer.lr=0", "adversarial.r1_every=1"
+    options = *own_recipe(model), "optimizer.lr=0", "adversarial.r1_every=1", "cuda_graphs=auto"
     on_cpu = build_module(*options)
     on_gpu = build_module(*options, f"precision={precision}", f"compile={compiled}", device="cuda")
     for seed in range(3):  # The first step is run, the second recorded and the third replayed.
@@ -73,7 +73,7 @@ def test_replayed_and_resumed_steps_equal_plain_ones_bit_for_bit(tiny, model, pr
     command += ["steps=90", "batch_size=8", "micro_batch_size=4", "adversarial.r1_gamma=1", "adversarial.r1_every=4"]
     command += ["val_every=20", "schedule=cosine", "clip_norm=10"]
     cli(*command, "cuda_graphs=false", "run_dir=plain").succeeded()
-    train_with_a_stop(*command)
+    train_with_a_stop(*command, "cuda_graphs=true")
     assert_same_run("plain", "broken")
     rows = read_csv("plain/metrics.csv")
     assert rows[-1]["val/l1"] != rows[0]["val/l1"]  # fp16 has not skipped every step.
@@ -81,7 +81,7 @@ def test_replayed_and_resumed_steps_equal_plain_ones_bit_for_bit(tiny, model, pr
 
 def test_two_nccl_ranks_learn_what_one_does(tiny):
     command = [*tiny, "accelerator=cuda", "model=mswtn", "precision=fp32", "deterministic=true", "steps=8"]
-    command += ["batch_size=4", "+optimizer.eps=1e-3"]
+    command += ["batch_size=4", "+optimizer.eps=1e-3", "cuda_graphs=true"]
     cli(*command, "run_dir=one").succeeded()
     if torch.cuda.device_count() > 1:
         cli(*command, "devices=2", "run_dir=two").succeeded()
@@ -117,9 +117,10 @@ def test_a_step_never_waits_for_the_gpu(model, recipe):
     assert len(set(torch.stack(losses).tolist())) > 9
 
 
-def test_a_full_gpu_turns_into_accumulation(tiny):
+@pytest.mark.parametrize("graphs", [False, True])
+def test_a_full_gpu_turns_into_accumulation(tiny, graphs):
     command = [*tiny, "accelerator=cuda", "model=mswtn", "size=small", "image_size=256", "batch_size=32", "steps=6"]
-    outcome = cli(*command, "run_dir=run", setup=leave_one_gigabyte).succeeded()
+    outcome = cli(*command, f"cuda_graphs={graphs}", "run_dir=run", setup=leave_one_gigabyte).succeeded()
     assert "Out of memory: accumulating" in outcome.output
 
 
@@ -129,7 +130,7 @@ def leave_one_gigabyte():
 
 def test_a_plug_in_is_recorded_only_on_request(tiny):
     command = [*tiny, "accelerator=cuda", "--config-dir", PLUGINS, "model=troublesome", "model.trouble=host"]
-    cli(*command, "run_dir=auto").succeeded()
+    cli(*command, "cuda_graphs=auto", "run_dir=auto").succeeded()
     cli(*command, "cuda_graphs=true", "run_dir=asked").refused("CUDA graph", "cuda_graphs=false")
 
 

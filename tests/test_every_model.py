@@ -157,10 +157,8 @@ def test_compiling_keeps_the_fp32_parts_of_the_backward_pass():
 
 def test_cuda_graphs_are_for_our_own_parts_on_a_gpu():
     def records(device, *overrides):
-        job = Planner("train", PLUGINS).one(overrides)
-        return Acceleration.of(
-            validate(Train, job.settings | {"precision": "fp32"}), torch.device(device), 1
-        ).cuda_graphs
+        job = Planner("train", PLUGINS).one(["cuda_graphs=auto", "precision=fp32", *overrides])
+        return Acceleration.of(validate(Train, job.settings), torch.device(device), 1).cuda_graphs
 
     assert records("cuda") and records("cuda", "model=troublesome", "cuda_graphs=true")
     assert not records("cpu") and not records("cuda", "cuda_graphs=false")

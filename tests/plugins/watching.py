@@ -46,7 +46,7 @@ class StopAt(Callback):
         self.step = step
 
     def on_train_batch_end(self, trainer, *_):
-        trainer.should_stop |= trainer.global_step == self.step
+        trainer.should_stop |= trainer.global_step == self.step + trainer.lightning_module.settings.seed
 
 
 class Raises(Callback):

@@ -7,11 +7,12 @@ from typing import Any
 from inpaintlab.api import inputs
 from inpaintlab.config.builders import open_dataset
 from inpaintlab.config.identity import Run
-from inpaintlab.config.settings import code_parts, targets_of
+from inpaintlab.config.settings import code_parts, interventions, targets_of
 from inpaintlab.config.sources import source_digests
 from inpaintlab.data.recorded import RecordedSplit, describe_side, same_side
 from inpaintlab.data.splits import Split
 from inpaintlab.errors import InpaintlabError
+from inpaintlab.storage.records import differences
 from inpaintlab.storage.run_folder import RunFolder
 
 RESTART = "Add restart=true to set that run aside and begin again, or use another run_dir"
@@ -58,6 +59,8 @@ def require_same_run(folder: RunFolder, settings: dict[str, Any], awaits_start: 
         raise _refusal(folder.path, "a run with another start", [change])
     stretched = run.changed_settings(settings)
     earlier = [f"{key}={old}" for key, (old, _) in stretched.items()]
+    before = interventions(run.settings)
+    earlier += [f"{key}={before.get(key)}" for key in differences(before, interventions(settings))]
     settings = run.adopt(settings)
 
     current = open_dataset(settings)

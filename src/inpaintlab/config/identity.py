@@ -49,6 +49,7 @@ class Run(BaseModel):
     start: Model | None = None
     history: list[str] = []  # What held for the earlier steps, where that was changed on the way.
     began_in_format: int = FORMAT_VERSION
+    stopped_at: int | None = None  # The step at which a callback ended it, in status.json.
 
     @staticmethod
     def read(folder: RunFolder, descendants: tuple[Path, ...] = ()) -> "Run":
@@ -56,8 +57,12 @@ class Run(BaseModel):
         data = read_record(split)["train"] if split.exists() else None
         if not path.exists():
             return Run.of_format_1(settings, folder.path, data, descendants)
+        status = folder.status()
+        stopped_at = status["step"] if status["state"] == "finished" and status.get("stopped_short_of") else None
         try:
-            return Run.model_validate(read_record(path) | {"settings": settings, "data": data})
+            return Run.model_validate(
+                read_record(path) | {"settings": settings, "data": data, "stopped_at": stopped_at}
+            )
         except ValidationError as error:
             raise InpaintlabError(f"{path} is damaged: {error.errors()[0]['msg']}") from error
 
@@ -86,7 +91,7 @@ class Run(BaseModel):
 
     def write(self, folder: RunFolder) -> None:
         """All but the settings and the data, which have their own files."""
-        own = self.model_dump(exclude={"settings", "data"})
+        own = self.model_dump(exclude={"settings", "data", "stopped_at"})
         write_json(folder.path / "identity.json", {"format_version": FORMAT_VERSION, **own})
 
     def adopt(self, settings: Mapping[str, Any]) -> dict[str, Any]:

@@ -8,6 +8,7 @@ from inpaintlab.config.schema import OPERATIONAL, Common, Train
 MASK_FOLDERS = ("inpaintlab.masks.MaskFolder", "inpaintlab.masks.NvidiaTrain")
 DATASET_PLACES = ("dataset.root", "dataset.val_list", "dataset.train_list")
 OF_SCORING = ("protocol.", "test_images", "val_images", "monitor")  # These leave the weights as they are.
+OBSERVERS = ("LearningRateMonitor", "DeviceStatsMonitor", "ModelCheckpoint", "ModelSummary", "ProgressBar")
 
 Flat = dict[str, Any]
 
@@ -50,6 +51,16 @@ def deciding(settings: Mapping[str, Any]) -> Flat:
     paths = places(settings)
     flat = {key: value for key, value in with_places(settings).items() if key not in paths}
     return flat | ({"init_from": "some weights"} if "init_from" in paths else {})
+
+
+def interventions(settings: Mapping[str, Any]) -> Flat:
+    """The callbacks and the time limit, which may change the weights or end a run. Lightning's observers cannot."""
+    found = {"trainer.max_time": (settings.get("trainer") or {}).get("max_time")}
+    for name, part in (settings.get("callbacks") or {}).items():
+        target = str((part or {}).get("_target_"))
+        if part and not (target.startswith("lightning.") and target.endswith(OBSERVERS)):
+            found[f"callbacks.{name}"] = part
+    return {name: value for key, part in found.items() for name, value in _leaves(part, key)}
 
 
 def code_parts(settings: Mapping[str, Any]) -> dict[str, dict[str, Any]]:

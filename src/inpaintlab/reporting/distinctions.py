@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from inpaintlab.config.identity import Model, Run
+from inpaintlab.config.settings import interventions
 from inpaintlab.data.recorded import same_side
 from inpaintlab.storage.records import differences
 
@@ -18,6 +19,8 @@ def distinctions(model: Model, other: Model) -> Distinctions:
     found = {key: ours.get(key) for key in differences(ours, theirs) if key != "init_from"}
     if not found:  # With other settings, the same code behaves differently.
         found |= _code(model.run, other.run)
+    ours, theirs = interventions(model.run.settings), interventions(other.run.settings)
+    found |= {key: ours.get(key) for key in differences(ours, theirs)}
     found |= _data(model.run, other.run) | _start(model.run, other.run)
     if model.run.history != other.run.history:
         found["earlier"] = "; ".join(model.run.history) or None
@@ -30,7 +33,7 @@ def stage(model: Model) -> Distinctions:
     name, steps = Path(model.source).name, model.run.settings["steps"]
     if name == "best.ckpt" or (model.step is None and name.startswith("step-")):
         return {"steps": steps, "weights": name}
-    return {"steps": steps if model.step is None else model.step}
+    return {"steps": steps if model.step in (None, model.run.stopped_at) else model.step}
 
 
 def _code(run: Run, other: Run) -> Distinctions:
