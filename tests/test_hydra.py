@@ -67,6 +67,14 @@ def test_swept_experiments_each_bring_their_own_sweep_and_a_mode_stands_for_the_
     assert [cell["seed"] for cell in shown(*train, "-m", "experiment=glob([a,b])")] == [1, 2, 3, 4, 5]
 
 
+def test_experiments_that_differ_only_in_length_or_callbacks_keep_a_folder_each():
+    write("experiment/short", "steps: 2")
+    write("experiment/long", "steps: 4")
+    write("experiment/stopped", "defaults: [override /callbacks: early_stopping]\nsteps: 4")
+    cells = shown("train", "-m", "-cd", "conf", "experiment=short,long,stopped")
+    assert len({cell["run_dir"] for cell in cells}) == 3
+
+
 def test_a_cell_that_does_not_compose_leaves_the_others(train):
     outcome = cli(*train, "-m", "model=mswtn,typo,troublesome", "model.trouble=none")
     outcome.refused("no model named 'typo'", "model=mswtn: Unknown key model.trouble")

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import count
+from itertools import count, product
 from pathlib import Path
 from typing import Any
 
@@ -38,14 +38,23 @@ def give_folders(jobs: Sequence[Job], swept: set[str], multirun: bool, planned: 
         for name, value in with_places(job.settings, Train if key == "run_dir" else Evaluate).items():
             if OWN_FOLDER in str(value):
                 raise InpaintlabError(f"{name} needs the folder, whose name depends on it. Name the folder: {key}=DIR")
-    if "experiment" in swept and len({job.settings.get("steps") for job in jobs}) > 1:
-        swept = swept | {"steps"}  # Two experiments may be one run at two lengths.
+    if "experiment" in swept:
+        swept = swept | _tell_experiments_apart(jobs)
     folders = RunFinder(swept, planned).folders(unnamed) if key == "run_dir" else map(output_folder, unnamed)
     for job, folder in zip(unnamed, folders):
         job.settings[key] = str(folder)
     for job in jobs:
         for part in (job.settings, job.hydra["job"]["env_set"]):
             part.update(with_own_folder(part, job.settings[key]))
+
+
+def _tell_experiments_apart(jobs: Sequence[Job]) -> set[str]:
+    """Two may differ only in how long they run or in their callbacks, which the hash leaves out."""
+    keys = {key for key in ("steps", "trainer", "callbacks") if len({digest(j.settings.get(key)) for j in jobs}) > 1}
+    for job, key in product(jobs, keys):
+        value = job.settings[key]
+        job.swept.setdefault(key, str(value) if key == "steps" else digest(value)[:4])
+    return keys
 
 
 def _stem(words: Sequence[str]) -> str:
