@@ -45,12 +45,13 @@ log = logging.getLogger(__name__)
 
 def run(plain: Settings, callbacks: Sequence[Callback] = ()) -> None:
     """`callbacks` come after those of the settings."""
+    has_callers_group = dist.is_initialized()
     with logs.to_console(), quiet_lightning(), devices.fast_kernels(plain["deterministic"]):
         if plain["trainer"].get("fast_dev_run"):
             _try_out(validate(Train, plain), callbacks)
         else:
             _run_in_folder(plain, callbacks)
-    if dist.is_initialized():
+    if dist.is_initialized() and not has_callers_group:
         dist.destroy_process_group()
 
 

@@ -54,13 +54,17 @@ def deciding(settings: Mapping[str, Any]) -> Flat:
 
 
 def interventions(settings: Mapping[str, Any]) -> Flat:
-    """The callbacks and the time limit, which may change the weights or end a run. Lightning's observers cannot."""
+    """The callbacks and the time limit, which may change the weights or end a run. Lightning's observers cannot.
+
+    Paths inside the run's own folder are left out, because they differ among seeds.
+    """
     found = {"trainer.max_time": (settings.get("trainer") or {}).get("max_time")}
     for name, part in (settings.get("callbacks") or {}).items():
         target = str((part or {}).get("_target_"))
         if part and not (target.startswith("lightning.") and target.endswith(OBSERVERS)):
             found[f"callbacks.{name}"] = part
-    return {name: value for key, part in found.items() for name, value in _leaves(part, key)}
+    leaves = (leaf for key, part in found.items() for leaf in _leaves(part, key))
+    return {key: value for key, value in leaves if not str(value).startswith(str(settings["run_dir"]))}
 
 
 def code_parts(settings: Mapping[str, Any]) -> dict[str, dict[str, Any]]:

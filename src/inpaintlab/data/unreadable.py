@@ -1,7 +1,7 @@
 """The tally of training images that could not be read, shared by all workers and ranks through a file."""
 
+import logging
 import os
-import sys
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -25,7 +25,7 @@ class UnreadableLog:
     def add(self, reason: str) -> None:
         entries, entry = self.entries(), os.fsencode(" ".join(reason.splitlines()))
         if entry not in entries:
-            print(f"warning: {reason}. Another file takes its place.", file=sys.stderr)
+            logging.getLogger(__name__).warning(f"{reason}. Another file takes its place.")
             with self.path.open("ab") as file:
                 file.write(entry + b"\n")
         if len(entries | {entry}) > self.limit:

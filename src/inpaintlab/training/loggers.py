@@ -108,10 +108,11 @@ class MLflow(RunLogger, loggers.MLFlowLogger):  # type: ignore[misc]
             tracking_uri = f"sqlite:///{runs / 'mlflow.db'}"
             defaults["artifact_location"] = (runs / "mlflow-artifacts").as_uri()
         run_ids = run.folder.status().get("mlflow_ids") or {}
+        defaults["run_id"] = run_ids.get(tracking_uri)
         self.is_resumed = tracking_uri in run_ids
         chosen = {name: value for name, value in options.items() if value is not None}
         with FileLock(runs / ".mlflow.lock"):  # A sweep's cells would race to create the database and the experiment.
-            super().__init__(tracking_uri=tracking_uri, **defaults | {"run_id": run_ids.get(tracking_uri)} | chosen)
+            super().__init__(tracking_uri=tracking_uri, **defaults | chosen)
             run.folder.update_status(mlflow_ids=run_ids | {tracking_uri: self.run_id})
 
     def log_hyperparams(self, params: Any) -> None:
