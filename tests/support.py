@@ -23,7 +23,8 @@ QUICK = [*TINY, "--config-dir", PLUGINS, "model=troublesome", "recipe=reconstruc
 
 # Commands are forked from a server that has done the slow imports once.
 PROCESSES = multiprocessing.get_context("forkserver")
-PROCESSES.set_forkserver_preload(["inpaintlab.api.train", "inpaintlab.reporting.report"])
+OWN_MODULES = ["api.train", "api.evaluate", "api.check", "launch.commands", "launch.starting", "reporting.report"]
+PROCESSES.set_forkserver_preload(["pandas", "hydra.core.plugins", *(f"inpaintlab.{name}" for name in OWN_MODULES)])
 
 
 def _main(arguments, log, folder, environment, setup):

@@ -19,7 +19,7 @@ from inpaintlab.storage.atomic import write_json, write_text
 from inpaintlab.storage.records import FORMAT_VERSION, digest
 from inpaintlab.storage.tables import write_table
 
-RESAMPLES = 1000
+RESAMPLES, RESAMPLES_AT_ONCE = 1000, 20
 SUSPECT_SHARE = 0.03  # Of a prediction's known pixels, changed greatly.
 PICTURE_SIDE = 256
 
@@ -49,8 +49,10 @@ def _group(scores: Sequence[Score], scorers: Scorers, with_sets: bool = True) ->
 def _interval(values: NDArray, photos: NDArray) -> list[float]:
     """The 95% percentile bootstrap interval of the mean. It resamples photos, since one photo's cases are alike."""
     rng, sums, counts = np.random.default_rng(0), np.bincount(photos, values), np.bincount(photos)
-    resamples = (rng.integers(len(sums), size=len(sums)) for _ in range(RESAMPLES))
-    return np.quantile([sums[chosen].sum() / counts[chosen].sum() for chosen in resamples], [0.025, 0.975]).tolist()
+    draws = (
+        rng.integers(len(sums), size=(RESAMPLES_AT_ONCE, len(sums))) for _ in range(RESAMPLES // RESAMPLES_AT_ONCE)
+    )
+    return np.quantile([sums[chosen].sum(1) / counts[chosen].sum(1) for chosen in draws], [0.025, 0.975]).tolist()
 
 
 def summarise(scores: Sequence[Score], scorers: Scorers, bands: Bands = ()) -> dict[str, Any]:

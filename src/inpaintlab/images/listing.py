@@ -40,7 +40,11 @@ class Listing:
         return self.folder / self.name(index)
 
     def names(self) -> list[str]:
-        return [os.fsdecode(name) for name in self.table["name"].take(self.rows).to_pylist()]
+        # Given NumPy's array, pyarrow would import pandas where it is installed.
+        rows = pa.Array.from_buffers(
+            pa.int32(), len(self), [None, pa.py_buffer(np.ascontiguousarray(self.rows, np.int32))]
+        )
+        return [os.fsdecode(name) for name in self.table["name"].take(rows).to_pylist()]
 
     def hashes(self) -> NDArray[np.uint64]:
         return self._column("hash", np.uint64)
