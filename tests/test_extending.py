@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pytest
 from support import ROOT, box_mask, cli, picture, read_csv, read_json, save
 
 PAGE = (ROOT / "docs/extending.md").read_text()
@@ -34,3 +35,18 @@ def test_the_page_trains_evaluates_and_reloads_a_generator(monkeypatch):
     assert not np.array_equal(variables["inpainter"](picture(), box_mask()), picture())
     files = save(picture(), Path("a.png")), save(box_mask(), Path("m.png"))
     cli("predict", "runs/mine", *files, "-o", "out", setup=from_this_folder).refused("--allow-class")
+
+
+@pytest.mark.parametrize(
+    ("source", "cause"),
+    [
+        (None, "No module named 'my_masks'"),
+        ("import not_installed", "No module named 'not_installed'"),
+        ("def (", "my_masks.py, line 1"),
+        ("class Other: ...", "my_masks.Stripe'"),
+    ],
+)
+def test_a_part_that_cannot_be_imported_says_why(tiny, source, cause):
+    if source:
+        Path("my_masks.py").write_text(source)
+    cli(*tiny, "mask._target_=my_masks.Stripe", setup=from_this_folder).refused("Cannot build mask", cause)

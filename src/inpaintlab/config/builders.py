@@ -33,8 +33,9 @@ def build(part: dict[str, Any], what: str, *positional: Any, **built: Any) -> An
         return partial(make, **built) if part.get("_partial_") and not positional else make(*positional, **built)
     except InstantiationException as error:
         cause = error.__cause__ or error
-        reason = str(cause).splitlines()[0] if isinstance(cause, ImportError) else cause
-        raise InpaintlabError(f"Cannot build {what} ({part['_target_']}): {reason}") from error
+        if isinstance(cause, ImportError):  # Hydra's own, around whatever the import raised.
+            cause = cause.__cause__ or cause
+        raise InpaintlabError(f"Cannot build {what} ({part['_target_']}): {cause}") from error
     except (ImportError, AttributeError, TypeError, ValueError, IndexError, ZeroDivisionError, RuntimeError) as error:
         raise InpaintlabError(f"Cannot build {what} ({part['_target_']}): {error}") from error
 
