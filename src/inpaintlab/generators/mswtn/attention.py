@@ -1,12 +1,22 @@
 """Multi-head contextual attention (MCA), Eq. 2."""
 
+from contextlib import AbstractContextManager, nullcontext
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from inpaintlab.generators.mswtn.windows import Windows
 from inpaintlab.layers.equalised import EqualisedLinear
 from inpaintlab.layers.precision import full_precision
+
+
+def _kernels_for(tokens: Tensor) -> AbstractContextManager:
+    """cuDNN pads a window to 128 tokens. That is slow, and for 64 its gradient can be NaN (pytorch#196678)."""
+    if tokens.is_cuda and tokens.shape[2] % 128:
+        return sdpa_kernel([SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH])
+    return nullcontext()
 
 
 class ContextualAttention(nn.Module):
@@ -39,7 +49,7 @@ class ContextualAttention(nn.Module):
         heads = [self._by_head(part) for part in (query, key, self.value(tokens))]
         # The CPU's 16-bit kernel is slower than its fp32 one on windows this small: fivefold in backward.
         dtype = torch.promote_types(query.dtype, torch.float32) if x.device.type == "cpu" else query.dtype
-        with full_precision(x.device):
+        with full_precision(x.device), _kernels_for(tokens):
             attended = F.scaled_dot_product_attention(
                 heads[0].to(dtype), heads[1].to(dtype), heads[2].to(dtype), allowed.flatten(0, 1)[:, None]
             ).to(query.dtype)
