@@ -136,3 +136,9 @@ def test_patchgan_has_pix2pix_shape():
     image, network = torch.rand(1, 3, 256, 256), PatchGAN()
     assert network(image, image, image[:, :1]).shape == (1, 1, 30, 30)
     assert round(sum(p.numel() for p in network.parameters()) / 1e6, 2) == 2.77
+
+
+@pytest.mark.parametrize("padding", [1, 2])
+def test_the_gpus_blur_equals_the_convolution(padding):
+    x = torch.randn(2, 3, 9, 6)
+    torch.testing.assert_close(stylegan2._blur_by_sums(x, padding), stylegan2._Blur.apply(x, padding))

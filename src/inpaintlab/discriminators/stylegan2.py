@@ -12,12 +12,22 @@ from inpaintlab.layers.equalised import EqualisedConv, EqualisedLinear
 from inpaintlab.layers.layout import stack_channels
 
 
+def _blur_by_sums(x: Tensor, padding: int) -> Tensor:
+    x = F.pad(x, (padding,) * 4)
+    for axis in (2, 3):
+        first, second, third, fourth = (x.narrow(axis, start, x.shape[axis] - 3) for start in range(4))
+        x = first + 3 * (second + third) + fourth
+    return x / 64
+
+
 class _Blur(torch.autograd.Function):
     """The [1, 3, 3, 1] filter. Its gradient is itself; autograd's own would make R1 loop over channels."""
 
     @staticmethod
     def forward(ctx: Any, x: Tensor, padding: int) -> Tensor:
         ctx.padding = padding
+        if x.is_cuda:  # cuDNN's depthwise 4×4 convolution would take two thirds of MSWTN's whole step.
+            return _blur_by_sums(x, padding)
         taps = (2 - (torch.arange(4, device=x.device) - 1.5).abs()).to(x.dtype) / 4
         kernel = (taps[:, None] * taps).expand(x.shape[1], 1, 4, 4)
         return F.conv2d(x, kernel, padding=padding, groups=x.shape[1])
