@@ -30,7 +30,7 @@ lint: install
 	$(BIN)/lint-imports
 
 # NDMAL_PEER and MSWTN_PEER take arguments such as "--config-dir DIR against=[NAME]".
-GPU_BENCHMARK := $(BIN)/inpaintlab benchmark accelerator=cuda cuda_graphs=true repeats=5 parts=[step] vgg=vgg16
+GPU_BENCHMARK := $(BIN)/inpaintlab benchmark accelerator=cuda repeats=5 parts=[step] vgg=vgg16
 gpu-check: install
 	$(BIN)/python -c "import torch; assert torch.cuda.is_available(), 'No GPU'"
 	$(BIN)/pytest -q -n 8 --dist worksteal -m cuda

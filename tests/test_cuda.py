@@ -54,7 +54,7 @@ def test_the_defaults_learn_resume_evaluate_and_predict(tiny, photos, model):
 )
 def test_a_steps_gradients_match_the_cpus_in_fp32(model, precision, compiled, tolerance, monkeypatch):
     monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
-    options = *own_recipe(model), "optimizer.lr=0", "adversarial.r1_every=1", "cuda_graphs=auto"
+    options = *own_recipe(model), "optimizer.lr=0", "adversarial.r1_every=1"
     on_cpu = build_module(*options)
     on_gpu = build_module(*options, f"precision={precision}", f"compile={compiled}", device="cuda")
     for seed in range(3):  # The first step is run, the second recorded and the third replayed.
@@ -79,7 +79,8 @@ def test_replayed_and_resumed_steps_equal_plain_ones_bit_for_bit(tiny, model, pr
     assert rows[-1]["val/l1"] != rows[0]["val/l1"]  # fp16 has not skipped every step.
 
 
-def test_two_nccl_ranks_learn_what_one_does(tiny):
+def test_two_nccl_ranks_learn_what_one_does(tiny, monkeypatch):
+    monkeypatch.setenv("NVIDIA_TF32_OVERRIDE", "0")  # Its rounding depends on the batch's size.
     command = [*tiny, "accelerator=cuda", "model=mswtn", "precision=fp32", "deterministic=true", "steps=8"]
     command += ["batch_size=4", "+optimizer.eps=1e-3", "cuda_graphs=true"]
     cli(*command, "run_dir=one").succeeded()

@@ -106,7 +106,7 @@ class Learning(Strict):
     clip_norm: PositiveFloat | None
     precision: Literal["auto", "fp32", "bf16", "fp16"]
     compile: Operational[Literal["auto", True, False]]
-    cuda_graphs: Operational[Literal["auto", True, False]] = False
+    cuda_graphs: Operational[Literal["auto", True, False]] = "auto"
     micro_batch_size: Operational[PositiveInt | None]
     activation_checkpointing: Operational[bool]
     batch_size: PositiveInt
