@@ -38,7 +38,7 @@ clip_norm: null
 
 precision: auto  # fp32, bf16 or fp16; auto is bf16 on a GPU that has it, otherwise fp32
 compile: auto  # on a GPU, for runs of 1,000 steps or more
-cuda_graphs: auto  # on a GPU, where all networks and losses are our own
+cuda_graphs: auto  # on a GPU, unless a network, loss or callback is your own
 micro_batch_size: null  # images a pass on each device; halves by itself when the device runs out of memory
 activation_checkpointing: false
 deterministic: false  # CUDA's repeatable kernels only

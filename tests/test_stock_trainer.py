@@ -13,6 +13,7 @@ from torch.utils.data import DataLoader
 
 import inpaintlab
 from inpaintlab import InpaintingGAN, InpaintlabError
+from inpaintlab.training.acceleration import Acceleration
 
 pytestmark = pytest.mark.filterwarnings("ignore::lightning.fabric.utilities.warnings.PossibleUserWarning")
 STORED = Path(__file__).parent / "stored/format1"
@@ -118,3 +119,29 @@ def test_a_plug_ins_checkpoint_loads_once_its_class_is_named(tiny, monkeypatch):
     with pytest.raises(InpaintlabError, match=r"troublesome\.Troublesome"):
         InpaintingGAN.load_from_checkpoint(path)
     assert InpaintingGAN.load_from_checkpoint(path, allow_class="troublesome.Troublesome").generator.trouble == "none"
+
+
+class Freezes(lightning.Callback):
+    def on_train_batch_end(self, trainer, module, *_):
+        next(module.generator.parameters()).requires_grad_(False)
+
+
+@pytest.mark.parametrize(
+    ("callback", "setting", "replays"),
+    [
+        (lightning.pytorch.callbacks.LearningRateMonitor, "auto", True),
+        (lightning.pytorch.callbacks.LambdaCallback, "auto", False),
+        (Freezes, "auto", False),
+        (Freezes, "true", True),
+    ],
+)
+def test_a_callback_that_could_change_the_step_is_not_hidden_by_cuda_graphs(callback, setting, replays, monkeypatch):
+    decide, chosen = Acceleration.of, []
+
+    def as_on_a_gpu(settings, _, *rest):
+        chosen.append(decide(settings, torch.device("cuda"), *rest).cuda_graphs)
+        return Acceleration("fp32", compile=False, cuda_graphs=False)
+
+    monkeypatch.setattr(Acceleration, "of", as_on_a_gpu)
+    inpaintlab.train("experiment=smoke", "steps=1", "precision=fp32", f"cuda_graphs={setting}", callbacks=[callback()])
+    assert chosen == [replays]

@@ -44,6 +44,16 @@ def watches_backward(trainer: Trainer) -> bool:
     return has_hook or trainer._detect_anomaly
 
 
+def may_change_the_step(trainer: Trainer) -> bool:
+    """Users' code may freeze a layer, hook it or change a loss's weight between steps, unseen by a CUDA graph."""
+    parts = [trainer.lightning_module, *trainer.callbacks]  # type: ignore[attr-defined]
+    meddling = (callbacks.BaseFinetuning, callbacks.ModelPruning, callbacks.LambdaCallback)
+    return any(
+        isinstance(part, meddling) or not type(part).__module__.startswith(("inpaintlab.", "lightning."))
+        for part in parts
+    )
+
+
 def forget_logged_values(trainer: Trainer) -> None:
     """Lightning would repeat a value in every later row until it is logged again, as lazy R1 is not."""
     for value in (trainer._results or {}).values():

@@ -27,7 +27,12 @@ from inpaintlab.training import networks
 from inpaintlab.training.acceleration import Acceleration
 from inpaintlab.training.average import MovingAverage
 from inpaintlab.training.checkpoint_io import read_training_checkpoint, require_trusted
-from inpaintlab.training.compatibility import forget_logged_values, require_compatible, watches_backward
+from inpaintlab.training.compatibility import (
+    forget_logged_values,
+    may_change_the_step,
+    require_compatible,
+    watches_backward,
+)
 from inpaintlab.training.loss_window import LossWindow
 from inpaintlab.training.step import GanStep, Values
 from inpaintlab.training.updater import Updater
@@ -87,6 +92,8 @@ class InpaintingGAN(LightningModule):
             settings = settings.model_copy(update={"precision": "bf16"})
         elif trainer.precision == "bf16-mixed" and settings.precision != "bf16":
             raise InpaintlabError(f"The Trainer's precision is bf16-mixed, and the module's is {settings.precision}")
+        if settings.cuda_graphs == "auto" and may_change_the_step(trainer):
+            settings = settings.model_copy(update={"cuda_graphs": False})
         steps = int(min(trainer.estimated_stepping_batches, 2**31)) if trainer.max_steps < 0 else trainer.max_steps
         self.prepare(Acceleration.of(settings, self.device, steps, watches_backward(trainer)))
         return [updater.optimizer for updater in self.updaters.values()]
