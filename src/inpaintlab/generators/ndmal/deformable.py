@@ -16,10 +16,11 @@ BORDER = 2  # Zeros around the map: a sample clamped to this border reads only z
 def deformable_conv(x: Tensor, offsets: Tensor, weight: Tensor) -> Tensor:
     """x (B, C, H, W), offsets (B, 18, H, W) as (dy, dx) for each tap, weight (O, C, 3, 3) -> (B, O, H, W)."""
     # grid_sample suits GPUs and ONNX. On a CPU it is serial for one image and several times slower.
-    repeatable = x.device.type == "cpu" or torch.are_deterministic_algorithms_enabled()
-    on_cpu = repeatable and not torch.compiler.is_exporting()
+    # Its backward pass on a GPU is not repeatable.
+    prefers_lookup = x.device.type == "cpu" or torch.are_deterministic_algorithms_enabled()
+    sample = sample_by_lookup if prefers_lookup and not torch.compiler.is_exporting() else sample_by_grid
     with full_precision(x.device):
-        taps = (sample_by_lookup if on_cpu else sample_by_grid)(x, *tap_positions(offsets))
+        taps = sample(x, *tap_positions(offsets))
     return to_maps(linear(taps.flatten(0, 2), to_tokens(weight).flatten(1)).unflatten(0, taps.shape[:3]))
 
 
