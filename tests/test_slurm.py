@@ -3,28 +3,19 @@
 import json
 import subprocess
 import sys
-import tempfile
-import time
 from pathlib import Path
 
 import pytest
-from support import PLUGINS, ROOT, Command, assert_same_run, cli, logged_step, read_json
+from slurm_cluster import slurm_cluster
+from support import PLUGINS, Command, assert_same_run, cli, logged_step, read_json
 
 pytestmark = pytest.mark.slow
 
 
 @pytest.fixture
-def slurm(monkeypatch):
-    with tempfile.TemporaryDirectory() as folder, Path("slurm.log").open("w") as log:
-        daemons = subprocess.Popen(["bash", ROOT / "tests/slurm.sh", folder], stdout=log, stderr=log)
-        monkeypatch.setenv("SLURM_CONF", f"{folder}/slurm.conf")
-        try:
-            time.sleep(3)
-            assert subprocess.check_output(["srun", "echo", "up"], timeout=60) == b"up\n"
-            yield
-        finally:
-            daemons.terminate()
-            daemons.wait(60)
+def slurm():
+    with slurm_cluster():
+        yield
 
 
 def test_jobs_that_time_out_or_are_pre_empted_requeue_and_finish(slurm, tiny):
@@ -52,7 +43,7 @@ def test_jobs_that_time_out_or_are_pre_empted_requeue_and_finish(slurm, tiny):
 
 def test_srun_starts_one_rank_for_each_task(slurm, tiny):
     subprocess.run(
-        ["srun", "--ntasks=2", sys.executable, "-m", "inpaintlab", *tiny, "run_dir=srun"], check=True, timeout=300
+        ["srun", "--nodes=2", sys.executable, "-m", "inpaintlab", *tiny, "run_dir=srun"], check=True, timeout=300
     )
     cli(*tiny, "devices=2", "run_dir=local").succeeded()
     assert_same_run("srun", "local")
