@@ -2,13 +2,19 @@
 
 import logging
 from collections import defaultdict
+from collections.abc import Iterable
 from functools import partial
 
 import torch
-from torch import Tensor
+import torch.distributed as dist
+from torch import Tensor, nn
 from torch._functorch import config as functorch_config
 
+from inpaintlab.config.schema import Learning
+from inpaintlab.errors import InpaintlabError
+from inpaintlab.layers import ranks
 from inpaintlab.training.cuda_graphs import CudaGraphs, Pass
+from inpaintlab.training.splitting import Splitting
 from inpaintlab.training.updater import Updater
 
 FAKE = "fake"  # The generator's output, among the scalars that its pass returns.
@@ -17,30 +23,41 @@ log = logging.getLogger(__name__)
 
 
 class Passes:
-    def __init__(self, micro_batch_size: int, cuda_graphs: bool) -> None:
-        self.micro_batch_size = micro_batch_size
-        self.graphs = CudaGraphs() if cuda_graphs else None
+    def __init__(self, settings: Learning, networks: Iterable[nn.Module | None], cuda_graphs: bool) -> None:
+        self.splitting = Splitting(networks, dist.get_world_size() if dist.is_initialized() else 1)
+        share = max(1, settings.batch_size // self.splitting.ranks)
+        self.micro_batch_size = settings.micro_batch_size or settings.batch_size
+        self.splitting.require_part(self.micro_batch_size, share)
+        has_collectives = self.splitting.spans_ranks(share)
+        if has_collectives and settings.cuda_graphs is True:
+            raise InpaintlabError(
+                f"cuda_graphs=true cannot hold at {share} images a device: the devices then exchange features during "
+                "a pass. Use cuda_graphs=auto, fewer devices or a larger batch."
+            )
+        self.graphs = CudaGraphs() if cuda_graphs and not has_collectives else None
 
     def run(self, work: Pass, updater: Updater, seed: int, *inputs: Tensor) -> dict[str, Tensor]:
         """Fills the updater's gradients from `work(share, *inputs)`, and starts to average them over the ranks.
 
-        If the device runs out of memory, the parts are halved from then on.
+        If the device runs out of memory, the parts are halved from then on, as far as the result stays the same.
         """
+        share = len(inputs[0])
         while True:
             _reseed(seed, inputs[0].device)
-            size = min(self.micro_batch_size, len(inputs[0]))
+            size = min(self.micro_batch_size, share)
             accumulate = partial(_in_parts, work, size)
             try:
                 if self.graphs:
                     outputs = self.graphs.run((work.__name__, size), accumulate, inputs, updater.parameters)
                 else:
-                    outputs = accumulate(*inputs)
+                    with ranks.spanning(self.splitting.spans_ranks(share)):
+                        outputs = accumulate(*inputs)
                 break
             except torch.OutOfMemoryError:
-                if size == 1:
+                if not (smaller := self.splitting.smaller_part(size, share)):
                     raise
             updater.optimizer.zero_grad()
-            self.micro_batch_size = (size + 1) // 2
+            self.micro_batch_size = smaller
             log.warning(f"Out of memory: accumulating over {self.micro_batch_size} images at a time.")
         updater.start_averaging()  # The generator's gradients travel during the discriminator's pass.
         return outputs

@@ -40,7 +40,8 @@ class GanStep:
         self.generator, self.objective = compiled(generator), compiled(objective)
         self.discriminator: Any = compiled(adversary.discriminator) if adversary else None
         self.adversary, self.updaters, self.backward = adversary, updaters, backward
-        self.passes = Passes(settings.micro_batch_size or settings.batch_size, acceleration.cuda_graphs)
+        networks = generator, objective, adversary.discriminator if adversary else None
+        self.passes = Passes(settings, networks, acceleration.cuda_graphs)
 
     def gradients(self, batch: Batch, step: int, rank: int) -> Values:
         """Returns the losses and the discriminator's scores."""
