@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from inpaintlab.contracts import Discriminator
+from inpaintlab.layers import ranks
 from inpaintlab.layers.equalised import EqualisedConv, EqualisedLinear
 from inpaintlab.layers.layout import stack_channels
 
@@ -48,14 +49,6 @@ class ResidualDown(nn.Module):
         return self.down(_Blur.apply(self.conv(x), 2)) + self.skip(_Blur.apply(x, 1))
 
 
-def with_minibatch_deviation(x: Tensor, most: int) -> Tensor:
-    """Adds a channel that holds the mean deviation within each group of neighbouring images."""
-    group = max(size for size in range(1, most + 1) if len(x) % size == 0)
-    deviation = (x.float().unflatten(0, (-1, group)).var(1, correction=0) + 1e-8).sqrt().mean((1, 2, 3))
-    plane = deviation[:, None, None, None, None].expand(-1, group, 1, *x.shape[2:]).flatten(0, 1)
-    return stack_channels(x, plane.to(x.dtype))
-
-
 class StyleGAN2(Discriminator):
     def __init__(self, image_size: int, width: int = 64, max_width: int | None = None, group: int = 4) -> None:
         super().__init__()
@@ -75,4 +68,15 @@ class StyleGAN2(Discriminator):
 
     def forward(self, image: Tensor, masked: Tensor, mask: Tensor) -> Tensor:
         x = self.body(stack_channels(2 * image - 1, mask - 0.5))
-        return self.head(with_minibatch_deviation(x, self.group)).float()
+        return self.head(self._with_minibatch_deviation(x)).float()
+
+    def group_size(self, batch_size: int) -> int:
+        return max(size for size in range(1, self.group + 1) if batch_size % size == 0)
+
+    def _with_minibatch_deviation(self, x: Tensor) -> Tensor:
+        """Adds a channel that holds the mean deviation within each group of neighbouring images."""
+        batch = ranks.gather(x.float())
+        group = self.group_size(len(batch))
+        deviation = (batch.unflatten(0, (-1, group)).var(1, correction=0) + 1e-8).sqrt().mean((1, 2, 3))
+        plane = deviation[:, None, None, None, None].expand(-1, group, 1, *x.shape[2:]).flatten(0, 1)
+        return stack_channels(x, ranks.own_share(plane).to(x.dtype))
