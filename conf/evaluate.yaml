@@ -4,6 +4,7 @@ defaults:
   - dataset: null
   - protocol: quick
   - cluster: local
+  - logger: csv  # or wandb
   - override hydra/hydra_logging: none
   - override hydra/job_logging: none
 

@@ -24,7 +24,9 @@ QUICK = [*TINY, "--config-dir", PLUGINS, "model=troublesome", "recipe=reconstruc
 # Commands are forked from a server that has done the slow imports once.
 PROCESSES = multiprocessing.get_context("forkserver")
 OWN_MODULES = ["api.train", "api.evaluate", "api.check", "launch.commands", "launch.starting", "reporting.report"]
-PROCESSES.set_forkserver_preload(["pandas", "hydra.core.plugins", *(f"inpaintlab.{name}" for name in OWN_MODULES)])
+PROCESSES.set_forkserver_preload(
+    ["pandas", "wandb", "hydra.core.plugins", *(f"inpaintlab.{name}" for name in OWN_MODULES)]
+)
 
 
 def _main(arguments, log, folder, environment, setup):

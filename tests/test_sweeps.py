@@ -1,4 +1,4 @@
-"""Ranks, launchers, studies and W&B."""
+"""Ranks, launchers and studies."""
 
 import json
 import os
@@ -11,7 +11,6 @@ import pytest
 import torch
 from safetensors.torch import load_file, save_file
 from support import PLUGINS, ROOT, Command, assert_same_run, cli, logged_step, read_csv, read_json
-from wandb_files import as_dict, read_wandb
 
 from inpaintlab.launch.study_plan import plan_study
 
@@ -106,52 +105,6 @@ def test_sigterm_saves_the_running_cells_and_ends_the_sweep(tiny, launcher):
     assert sweep.finish().refused("SIGTERM").code == 143
     states = [read_json(path) for path in Path("runs").glob("*/status.json")]
     assert [(status["state"], status["step"] > 1) for status in states] == [("interrupted", True)] * running
-
-
-def test_a_sweep_leaves_one_offline_wandb_run_for_each_cell(tiny):
-    key = "0123456789abcdef" * 2 + "01234567"
-    command = [
-        *tiny,
-        "-m",
-        "logger=wandb",
-        "logger.mode=offline",
-        "logger.upload_weights=true",
-        "study=demo",
-        "run_dir=runs",
-    ]
-    cli(*command, "model=mswtn,ndmal", "seed=0,1", env={"WANDB_API_KEY": key}).succeeded()
-    cells = {}
-    for path in Path("runs").glob("*/wandb/offline-run-*/*.wandb"):
-        folder, records = path.parents[2], list(read_wandb(path))
-        (run,) = (record.run for record in records if record.HasField("run"))
-        config = as_dict(run.config.update)
-        cells[config["labels"]["model"], config["seed"]] = run.run_id
-        assert (run.run_group, run.display_name) == ("demo", folder.name)
-        history = [as_dict(record.history.item) for record in records if record.HasField("history")]
-        assert [row["step"] for row in history] == [0, 1, 2, 3, 4]
-        assert [row["loss/l1"] for row in history[1:]] == [
-            float(row["loss/l1"]) for row in read_csv(folder / "metrics.csv")[1:]
-        ]
-        assert (path.parent / "files" / history[4]["samples.path"]).read_bytes().startswith(b"\x89PNG")
-        summary = as_dict(item for record in records for item in record.summary.update)
-        assert summary["test/psnr"] == read_json(folder / "results.json")["metrics"]["psnr"]
-        assert [record.artifact.type for record in records if record.HasField("artifact")] == ["model"]
-    assert len(cells) == len(set(cells.values())) == 4
-    assert not [path for path in Path("runs").rglob("*") if path.is_file() and key.encode() in path.read_bytes()]
-
-    cli(*command, "model=ndmal", "seed=0", "steps=5").succeeded()
-    assert len(list(Path("runs").glob(f"*/wandb/offline-run-*-{cells['ndmal', 0]}"))) == 2
-
-
-def test_no_wandb_login_is_caught_before_launch(tiny, tmp_path):
-    environment = {
-        "WANDB_API_KEY": "",
-        "WANDB_MODE": "online",
-        "NETRC": str(tmp_path / "none"),
-        "WANDB_BASE_URL": "http://127.0.0.1:9",
-    }
-    cli(*tiny, "-m", "seed=0,1", "logger=wandb", "run_dir=runs", env=environment).refused("wandb login")
-    assert not Path("runs").exists()
 
 
 @pytest.mark.parametrize("study", STUDIES, ids=lambda path: path.name)

@@ -19,7 +19,7 @@ class Refusal(Exception):
     """An HTTP status and a message."""
 
 
-@dataclass
+@dataclass(eq=False)
 class Run:
     fields: dict = field(default_factory=dict)  # As `upsertBucket` names them.
     streams: dict = field(default_factory=lambda: defaultdict(dict))  # Each file's lines, by their offset.
@@ -29,6 +29,10 @@ class Run:
 
     def lines(self, name):
         return [line for _, line in sorted(self.streams[name].items())]
+
+    @property
+    def name(self):
+        return self.fields["displayName"]
 
     @property
     def history(self):
@@ -54,7 +58,7 @@ class WandbServer:
     """`state` is "up", "hanging" (accepts and never answers), "failing" (503) or "refusing" (nothing listens)."""
 
     def __init__(self):
-        self.runs, self.deleted, self.unknown, self.requests = {}, set(), [], 0
+        self.runs, self.deleted, self.requests = {}, set(), 0
         self.sweep, self.trials = None, []  # An agent is handed each of `trials`: a run's id and its values.
         self.artifacts, self.lock = {}, threading.RLock()
         self.port, self.state, self.connections = 0, "refusing", set()
@@ -84,7 +88,6 @@ class WandbServer:
             request = json.loads(body)
             operation = re.search(r"(?:query|mutation) +(\w+)", request["query"])[1]
             if not hasattr(self, f"on_{operation}"):
-                self.unknown.append(operation)
                 return {"data": {}}
             return {"data": getattr(self, f"on_{operation}")(request.get("variables") or {})}
         if stream := re.fullmatch(r"/files/[^/]+/[^/]+/([^/]+)/file_stream", path):
@@ -149,6 +152,9 @@ class WandbServer:
     def on_CreateRunFiles(self, given):
         files = [{"name": name, "uploadUrl": f"{self.url}/upload/{given['run']}/{name}"} for name in given["files"]]
         return {"createRunFiles": {"runID": given["run"], "uploadHeaders": [], "files": files}}
+
+    def on_ArtifactType(self, _):
+        return {"project": {"artifact": None}}
 
     def on_CreateArtifact(self, given):
         name = f"artifact{len(self.artifacts)}"

@@ -1,8 +1,9 @@
-_target_: inpaintlab.training.loggers.Wandb  # keys that you add go to wandb.init
-project: inpaintlab
+_target_: inpaintlab.training.wandb_logger.Wandb  # keys that you add go to wandb.init
+# Each null follows W&B's own variables and files first.
+project: null  # or else inpaintlab
 entity: null
-name: null  # null is the run folder's name
-group: null  # null is `study`
+name: null  # or else the run folder's name
+group: null  # or else `study`, or one group for each sweep
 tags: []
-mode: null  # online or offline; null follows WANDB_MODE
+mode: null  # online, offline or disabled
 upload_weights: false

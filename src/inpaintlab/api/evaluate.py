@@ -27,6 +27,7 @@ from inpaintlab.images.contents import contents_id
 from inpaintlab.images.listing import list_images
 from inpaintlab.inference.weights import Weights, read_weights, require_size
 from inpaintlab.storage.run_folder import RunFolder
+from inpaintlab.tracking.evaluation import log_evaluation
 
 log = logging.getLogger(__name__)
 
@@ -81,6 +82,7 @@ def run(plain: Settings) -> None:
         keep_other_results(RunFolder(output), results)
         write_results(output, results, scores)
         log_results(results, output)
+        log_evaluation(plain, RunFolder(output), results, trained)
 
 
 def _describe(settings: Evaluate, weights: Weights | None) -> dict[str, Any]:

@@ -1,14 +1,9 @@
-"""Reading the `logger` settings. W&B's client is imported only when the user has chosen it."""
+"""Reading the `logger` settings."""
 
-import netrc
-import os
 from collections.abc import Mapping
 from typing import Any
-from urllib.parse import urlparse
 
-from inpaintlab.errors import InpaintlabError
-
-WANDB = "inpaintlab.training.loggers.Wandb"
+WANDB = "inpaintlab.training.wandb_logger.Wandb"
 
 
 def logger_parts(logger: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
@@ -27,26 +22,10 @@ def logger_parts(logger: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
     return {key: part | flat for key, part in parts.items()}
 
 
-def require_logins(logger: Mapping[str, Any]) -> None:
+def require_only_wandb(logger: dict[str, Any]) -> dict[str, Any]:
     for part in logger_parts(logger).values():
-        if part["_target_"] == WANDB:
-            _require_wandb_login("offline" if part.get("offline") else part.get("mode"))
-
-
-def _require_wandb_login(mode: str | None) -> None:
-    """Looks where the client looks, without asking the server or the user."""
-    if (mode or os.environ.get("WANDB_MODE", "online")) in ("offline", "dryrun", "disabled"):
-        return
-    if os.environ.get("WANDB_API_KEY") or os.environ.get("WANDB_IDENTITY_TOKEN_FILE"):
-        return
-    import wandb
-
-    host = urlparse(wandb.setup().settings.base_url).netloc
-    try:
-        logged_in = netrc.netrc(os.environ.get("NETRC")).authenticators(host) is not None
-    except (OSError, netrc.NetrcParseError):
-        logged_in = False
-    if not logged_in:
-        raise InpaintlabError(
-            f"Not logged in to W&B at {host}. Run `wandb login`, set WANDB_API_KEY, or use logger.mode=offline."
-        )
+        if part["_target_"] != WANDB:
+            raise ValueError("an evaluation has no curves, and is logged only by logger=wandb")
+        if part.get("upload_weights"):
+            raise ValueError("logger.upload_weights is for training")
+    return logger

@@ -1,9 +1,7 @@
 """Lightning's loggers, tied to a run folder: a resumed run goes on in the same log, and steps count updates."""
 
 import inspect
-import math
 import os
-import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from contextlib import suppress
@@ -22,9 +20,9 @@ from torch import Tensor
 from inpaintlab.config.builders import build
 from inpaintlab.config.schema import Train
 from inpaintlab.errors import InpaintlabError
-from inpaintlab.storage.records import flatten
 from inpaintlab.storage.run_folder import RunFolder
 from inpaintlab.storage.tables import StepLog
+from inpaintlab.tracking.contents import test_metrics
 
 
 @dataclass(frozen=True)
@@ -34,27 +32,31 @@ class LoggedRun:
     step: int  # At which it starts or resumes.
 
 
-def _in_updates(metrics: Mapping[str, Any], step: int | None) -> tuple[dict[str, Any], int | None]:
+def in_updates(metrics: Mapping[str, Any], step: int | None) -> tuple[dict[str, Any], int | None]:
     """What comes from `self.log` has an epoch, and a step that counts from 0."""
     if "epoch" in metrics and step is not None:
         return {name: value for name, value in metrics.items() if name != "epoch"}, step + 1
     return dict(metrics), step
 
 
-def _test_metrics(results: Mapping[str, Any]) -> dict[str, Any]:
-    by_set = {name: group["metrics"] for name, group in results["mask_sets"].items()}
-    summary = {"n": results["n"], **results["metrics"], **by_set}
-    return {f"test/{key.replace('.', '/')}": value for key, value in flatten(summary) if value is not None}
-
-
 class RunLogger(ABC):
     """The loggers that are built with `run=`, and are shown the validation's pictures."""
 
     def log_metrics(self, metrics: Mapping[str, Any], step: int | None = None) -> None:
-        super().log_metrics(*_in_updates(metrics, step))  # type: ignore[misc]
+        super().log_metrics(*in_updates(metrics, step))  # type: ignore[misc]
 
     @abstractmethod
     def log_picture(self, picture: Image.Image, step: int) -> None: ...
+
+
+class FinishingLogger(RunLogger):
+    """One that takes the run's settings and its end by itself."""
+
+    @abstractmethod
+    def log_parameter_count(self, count: int) -> None: ...
+
+    @abstractmethod
+    def finish(self, results: Mapping[str, Any] | None) -> None: ...
 
 
 class MetricsFile(loggers.Logger):
@@ -123,74 +125,19 @@ class MLflow(RunLogger, loggers.MLFlowLogger):  # type: ignore[misc]
         self.experiment.log_image(self.run_id, picture, f"samples/step-{step:09}.png")
 
 
-class Wandb(RunLogger, loggers.WandbLogger):  # type: ignore[misc]
-    """One history row for each logged step, on the axis `step`. Further options go to `wandb.init`."""
-
-    def __init__(self, run: LoggedRun, upload_weights: bool = False, **options: Any) -> None:
-        os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
-        import wandb
-
-        self.folder, self.upload_weights = run.folder, upload_weights
-        if not run.folder.status().get("wandb_id"):
-            run.folder.update_status(wandb_id=uuid.uuid4().hex[:12])
-        defaults: dict[str, Any] = {
-            "id": run.folder.status()["wandb_id"],
-            "name": run.folder.path.name,
-            "group": run.settings.study,
-        }
-        defaults |= {"save_dir": run.folder.path, "config": run.settings.model_dump(), "allow_val_change": True}
-        chosen = {name: value for name, value in options.items() if value is not None}
-        client = wandb.Settings(**{"quiet": True, "console": "off"} | chosen.pop("settings", {}))
-        if chosen.pop("offline", False):  # Lightning would set WANDB_MODE for the whole process.
-            chosen["mode"] = "offline"
-        super().__init__(**defaults | chosen, settings=client)
-        try:
-            self.experiment.define_metric("*", step_metric="step")
-        except wandb.Error as error:
-            raise InpaintlabError(f"W&B did not start: {error}") from error
-        self.row: dict[str, Any] = {}
-        self.last_on_server = self.experiment.summary.get("step", -1) if self.experiment.resumed else -1
-
-    def log_metrics(self, metrics: Mapping[str, Any], step: int | None = None) -> None:
-        metrics, step = _in_updates(metrics, step)
-        if step is not None and step != self.row.get("step", step):
-            self._send_row()
-        self.row |= metrics if step is None else metrics | {"step": step}
-
-    def log_picture(self, picture: Image.Image, step: int) -> None:
-        import wandb
-
-        self.log_metrics({"samples": wandb.Image(picture, caption="masked, coarse, final, original")}, step)
-
-    def _send_row(self) -> None:
-        is_redone = self.row.get("step", math.inf) <= self.last_on_server  # After a kill.
-        if self.row and not is_redone:
-            super(RunLogger, self).log_metrics(self.row)
-        self.row = {}
-
-    def finish(self, results: Mapping[str, Any] | None) -> None:
-        """`results` is None unless the run has finished."""
-        self._send_row()
-        if results:
-            self.experiment.summary.update(_test_metrics(results) | {"test/protocol_id": results["protocol_id"]})
-            if self.upload_weights:
-                self.experiment.log_artifact(self.folder.weights, name=f"weights-{self.experiment.id}", type="model")
-        self.experiment.finish(exit_code=0 if results else 1)
-
-
 def build_logger(key: str, part: dict[str, Any], run: LoggedRun) -> loggers.Logger:
     """A logger of another class is built as it is written, in the run folder unless it names a `save_dir`."""
     built: dict[str, Any] = {}
     with suppress(ImportError):  # `build` explains it.
         parameters = inspect.signature(get_object(part["_target_"])).parameters
-        if part["_target_"].startswith(__name__):
+        if part["_target_"].startswith(__package__):
             built["run"] = run
         elif "save_dir" in parameters and part.get("save_dir") is None:
             built["save_dir"] = str(run.folder.path)
     logger = build(part, key, **built)
     if not isinstance(logger, loggers.Logger):
         raise InpaintlabError(f"{key} ({part['_target_']}) is not a logger of lightning.pytorch")
-    if not isinstance(logger, Wandb):
+    if not isinstance(logger, FinishingLogger):
         logger.log_hyperparams(run.settings.model_dump())
     return logger
 
@@ -199,11 +146,11 @@ def finish_loggers(unfinished: list[loggers.Logger], results: Mapping[str, Any] 
     """Empties the list. Lightning has finalised them after the last step, but the test came later."""
     while unfinished:
         logger = unfinished.pop()
-        if isinstance(logger, Wandb):
+        if isinstance(logger, FinishingLogger):
             logger.finish(results)
             continue
         if results:
-            logger.log_metrics(_test_metrics(results), results["evaluated"]["step"])
+            logger.log_metrics(test_metrics(results), results["evaluated"]["step"])
         logger.finalize("success" if results else "failed")
         if isinstance(logger, loggers.WandbLogger):  # Or the next cell in this process would log into this run.
             logger.experiment.finish()
