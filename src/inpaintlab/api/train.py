@@ -115,6 +115,7 @@ def _train(
         callbacks = [*callbacks, DataWatch([data.split.listed_train, data.split.val])]
         loggers = []
         stack.callback(finish_loggers, loggers, None)
+        stack.enter_context(_recording_the_end(folder, settings.model_dump()))  # Before any wait for a logger.
         for key, part in logger_parts(settings.logger).items():
             loggers.append(build_logger(key, part, run))
 
@@ -125,8 +126,8 @@ def _train(
         scores = data.test.run(module.inference_generator.to(device).eval(), device, progress=True)
         if loggers is not None and scores:
             results = _write_results(settings, folder, module, data.test, scores)
-            finish_loggers(loggers, results)
             _announce_the_end(settings, folder, data, results)
+            finish_loggers(loggers, results)
 
 
 def _try_out(settings: Train, callbacks: Sequence[Callback]) -> None:

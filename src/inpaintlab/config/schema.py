@@ -19,7 +19,7 @@ from pydantic import (
     model_validator,
 )
 
-from inpaintlab.config.loggers import logger_parts
+from inpaintlab.config.loggers import logger_parts, require_only_wandb
 from inpaintlab.config.trainer_options import check_options
 from inpaintlab.errors import InpaintlabError
 from inpaintlab.metrics import names
@@ -184,6 +184,7 @@ class Evaluate(Common):
     image_size: ImageSize | None
     max_images: PositiveInt | None
     write_inputs: bool
+    logger: Operational[Annotated[dict[str, Any], AfterValidator(require_only_wandb)]] = Field(default_factory=dict)
     output: Operational[str | None]
 
     @model_validator(mode="after")

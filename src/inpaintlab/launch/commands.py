@@ -3,13 +3,13 @@
 import logging
 from pathlib import Path
 
-from inpaintlab.config.loggers import require_logins
 from inpaintlab.config.schema import Benchmark, validate
 from inpaintlab.errors import InpaintlabError
 from inpaintlab.launch.jobs import Job
 from inpaintlab.launch.plan import Plan, Planner, Sweep
 from inpaintlab.storage.atomic import write_json
 from inpaintlab.storage.records import FORMAT_VERSION
+from inpaintlab.tracking.options import require_usable
 
 log = logging.getLogger(__name__)
 
@@ -50,7 +50,7 @@ def check(planner: Planner, sweep: Sweep) -> int:
     plan = planner.plan(sweep)
     problems = list(plan.problems)
     for job in plan.jobs:
-        require_logins(job.settings["logger"])
+        require_usable(job.settings["logger"])
     if plan.jobs:
         from inpaintlab.api.check import Preflight
 

@@ -24,6 +24,7 @@ from inpaintlab.errors import InpaintlabError
 from inpaintlab.launch import hydra_folders
 from inpaintlab.launch.jobs import FOLDER_KEYS, Job
 from inpaintlab.launch.launchers import launcher_settings
+from inpaintlab.launch.wandb_cells import prepare_for_wandb
 
 SCHEMAS: dict[str, type[schema.Common]] = {
     "train": schema.Train,
@@ -124,6 +125,7 @@ class Planner:
         if jobs and self.command in FOLDER_KEYS:
             from inpaintlab.launch.folders import give_folders
 
+            prepare_for_wandb(jobs, swept, multirun, self.composer.name)
             give_folders(jobs, set(swept), multirun, self._planned)
         return Plan(jobs, [f"{cell}: {message}" for cell, message in problems], multirun)
 

@@ -6,13 +6,13 @@ from typing import Any
 
 from inpaintlab.api.resuming import require_same_settings
 from inpaintlab.config.builders import build, mask_sampler, open_dataset
-from inpaintlab.config.loggers import require_logins
 from inpaintlab.launch.jobs import Job
 from inpaintlab.launch.placement import is_one_of_many
 from inpaintlab.launch.ranks import Start
 from inpaintlab.launch.restart import restart
 from inpaintlab.launch.task import run_here
 from inpaintlab.storage.run_folder import RunFolder
+from inpaintlab.tracking.options import require_usable
 from inpaintlab.training.schedules import require_learning
 
 log = logging.getLogger(__name__)
@@ -24,8 +24,8 @@ def unfinished(jobs: Sequence[Job]) -> list[Job]:
 
 def prepare(jobs: Sequence[Job]) -> None:
     runs = [job for job in jobs if job.keeps_a_run]
-    for job in unfinished(runs):
-        require_logins(job.settings["logger"])
+    for job in unfinished([job for job in jobs if not job.is_dev_run]):
+        require_usable(job.settings["logger"])
     restart(runs)
 
 

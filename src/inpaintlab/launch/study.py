@@ -8,7 +8,6 @@ from pathlib import Path
 
 from inpaintlab.api import inputs
 from inpaintlab.config.identity import Run
-from inpaintlab.config.loggers import require_logins
 from inpaintlab.errors import InpaintlabError
 from inpaintlab.launch.jobs import Job
 from inpaintlab.launch.ranks import child_context
@@ -19,6 +18,7 @@ from inpaintlab.launch.sweep import print_states, run_jobs
 from inpaintlab.storage.atomic import write_json
 from inpaintlab.storage.records import FORMAT_VERSION, read_record
 from inpaintlab.storage.run_folder import RunFolder
+from inpaintlab.tracking.options import require_usable
 
 log = logging.getLogger(__name__)
 
@@ -41,7 +41,7 @@ def run_study(source: Path, overrides: Sequence[str], config_dir: Path | None, d
         )
     if pending := unfinished(cells):
         for job in pending:
-            require_logins(job.settings["logger"])
+            require_usable(job.settings["logger"])
         _check(pending, frozenset(str(job.folder) for job in plan.first))
     restart(cells)
     names = [job.folder.name for job in plan.baselines + cells + plan.rescored]  # The report compares with the first.

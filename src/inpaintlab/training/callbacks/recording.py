@@ -7,7 +7,7 @@ from lightning.pytorch import Callback, Trainer
 
 from inpaintlab.images.pictures import save_png
 from inpaintlab.training.callbacks.intervals import Intervals
-from inpaintlab.training.loggers import MetricsFile, RunLogger
+from inpaintlab.training.loggers import FinishingLogger, MetricsFile, RunLogger
 from inpaintlab.training.module import InpaintingGAN
 
 log = logging.getLogger(__name__)
@@ -18,6 +18,11 @@ class Recorder(Callback):
 
     def __init__(self, file: MetricsFile, intervals: Intervals) -> None:
         self.file, self.intervals = file, intervals
+
+    def on_fit_start(self, trainer: Trainer, module: InpaintingGAN) -> None:  # type: ignore[override]
+        for logger in trainer.loggers:
+            if isinstance(logger, FinishingLogger):
+                logger.log_parameter_count(sum(parameter.numel() for parameter in module.generator.parameters()))
 
     def on_train_batch_end(self, trainer: Trainer, *_: Any) -> None:
         if self.intervals.validates(trainer):
