@@ -3,6 +3,7 @@ accelerator: auto  # auto, cpu or cuda
 devices: 1  # on each node
 nodes: 1
 workers: null  # loader processes for each device; null is up to 8 on a GPU and none on a CPU
+hang_minutes: 10  # a job that finishes no batch for this long is ended; null never ends one
 runs: runs  # where folders that are not named go
 allow_class: null  # a generator class of your own that a weights file may build
 restart: false  # set aside the run or the results in the folder, and begin again

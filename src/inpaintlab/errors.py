@@ -1,9 +1,17 @@
 """Failures that the command line reports as one message, without a traceback."""
 
+import re
 import signal
 
 # Ctrl-C, a scheduler's kill and its warnings: each means save, then stop. Windows lacks the last two.
 STOP_SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGUSR1", "SIGUSR2") if hasattr(signal, name)]
+LOST_RANK = re.compile(r"gloo/transport|Gloo connectFullMesh|NCCL (error|communicator)")
+
+
+def is_lost_rank(error: BaseException) -> bool:
+    """Whether a collective has failed, which is seldom the fault of the rank that sees it."""
+    is_torchs = type(error).__module__ == "torch.distributed"
+    return isinstance(error, RuntimeError) and (is_torchs or bool(LOST_RANK.search(str(error))))
 
 
 class InpaintlabError(Exception):

@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
+from inpaintlab.errors import is_lost_rank
+
 PACKAGE = logging.getLogger("inpaintlab")
 
 
@@ -66,5 +68,6 @@ def to_file(path: Path, rank: int = 0) -> Iterator[None]:
             yield
         except Exception as error:
             details = {"msg": str(error), "levelname": "ERROR", "exc_info": sys.exc_info()}
-            handler.handle(logging.makeLogRecord(details))
+            if not is_lost_rank(error):  # The launcher writes the cause, which many such tracebacks would bury.
+                handler.handle(logging.makeLogRecord(details))
             raise

@@ -66,6 +66,7 @@ class Common(Strict):
     devices: Operational[PositiveInt]
     nodes: Operational[PositiveInt]
     workers: Operational[NonNegativeInt | None]
+    hang_minutes: Operational[Annotated[float, Field(gt=0, le=120)] | None] = 10
     runs: Operational[str]
     allow_class: Operational[str | None]
     pretrained: Operational[Pretrained]

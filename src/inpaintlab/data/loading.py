@@ -10,6 +10,7 @@ import cv2
 import torch
 from torch.utils.data import DataLoader, Dataset
 
+from inpaintlab import liveness
 from inpaintlab.errors import STOP_SIGNALS, InpaintlabError
 
 
@@ -68,10 +69,12 @@ class Loader(DataLoader):
     def _stream(self) -> Generator[Any]:
         items = super().__iter__()
         try:
-            for item in items:
-                if isinstance(item, InpaintlabError):
-                    raise item
-                yield item
+            with liveness.taking_batches():
+                for item in items:
+                    if isinstance(item, InpaintlabError):
+                        raise item
+                    yield item
+                    liveness.note_batch()
         finally:
             if self.num_workers:  # There is no public way, and the SIGTERM that they would get at exit is ignored.
                 items._shutdown_workers()  # type: ignore[attr-defined]
