@@ -131,7 +131,7 @@ def test_an_experiment_chooses_the_launcher(train):
 
 def submitted(*command):
     """The options with which sbatch was called."""
-    for name in ("sbatch", "srun"):
+    for name in ("sbatch", "srun", "sinfo", "scontrol"):
         Path("bin").mkdir(exist_ok=True)
         Path("bin", name).write_text('#!/bin/sh\ncp "$1" submitted.sh; echo queue closed >&2; exit 1\n')
         Path("bin", name).chmod(0o755)

@@ -185,7 +185,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser = _parser(command)
     arguments = parser.parse_intermixed_args(argv[1:])
     try:
-        set_up_process()
+        set_up_process("cpu" if getattr(arguments, "device", None) == "cpu" else "auto")
         with logs.to_console():
             return _run_with_hydra(command, parser, arguments) if command in SWEEPABLE else _run(command, arguments)
     except (InpaintlabError, OSError) as error:

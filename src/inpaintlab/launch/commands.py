@@ -8,6 +8,7 @@ from inpaintlab.config.schema import Benchmark, validate
 from inpaintlab.errors import InpaintlabError
 from inpaintlab.launch.jobs import Job
 from inpaintlab.launch.plan import Plan, Planner, Sweep
+from inpaintlab.launch.process import set_up_process
 from inpaintlab.storage.atomic import write_json
 from inpaintlab.storage.records import FORMAT_VERSION
 
@@ -78,6 +79,7 @@ def benchmark(planner: Planner, sweep: Sweep) -> int:
 
         from inpaintlab.benchmarking.measure import measure
 
+        set_up_process(settings.accelerator)
         record = measure(settings, models, masks)
         if settings.output:
             records = outputs.setdefault(settings.output, [])

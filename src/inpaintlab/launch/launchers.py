@@ -1,13 +1,14 @@
 """What Hydra's launchers are asked for, where the user has not said."""
 
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig, OmegaConf
 
 from inpaintlab.config.resolve import Settings
+from inpaintlab.errors import InpaintlabError
+from inpaintlab.layers.gpu import has_nvidia_device
 
 CPUS_PER_DEVICE = 8
 REQUEUES = 1000
@@ -29,19 +30,27 @@ def launcher_settings(config: DictConfig, settings: Settings, chosen_keys: Calla
     def is_unset(*keys: str) -> bool:
         return all(launcher.get(key) is None for key in keys)
 
-    gpus = None if settings["accelerator"] == "cpu" else settings["devices"]
+    devices = settings["devices"]
+    gpus = None if settings["accelerator"] == "cpu" else max(devices, launcher.get("tasks_per_node", 1))
     if launcher["_target_"].endswith(".SlurmLauncher"):
+        if launcher["gpus_per_task"] == 1 and is_default("tasks_per_node", 1):
+            launcher["tasks_per_node"] = devices
+        if devices > 1 and launcher["tasks_per_node"] not in (1, devices):
+            raise InpaintlabError(
+                f"hydra.launcher.tasks_per_node={launcher['tasks_per_node']} does not fit devices={devices}: "
+                "a job has one task for each node, or one for each device"
+            )
         if launcher["nodes"] == 1:
             launcher["nodes"] = settings["nodes"]
         if is_unset("cpus_per_task", "cpus_per_gpu"):
-            launcher["cpus_per_task"] = CPUS_PER_DEVICE * max(1, settings["devices"] // launcher["tasks_per_node"])
+            launcher["cpus_per_task"] = CPUS_PER_DEVICE * max(1, devices // launcher["tasks_per_node"])
         if gpus and is_unset("gres", "gpus_per_task") and is_default("gpus_per_node", None):
             launcher["gpus_per_node"] = gpus
         if is_default("max_num_timeout", 0):
             launcher["max_num_timeout"] = REQUEUES
     elif launcher["_target_"].endswith(".LocalLauncher"):
         if is_unset("gpus_per_node"):
-            launcher["gpus_per_node"] = gpus if gpus and Path("/dev/nvidiactl").exists() else 0
+            launcher["gpus_per_node"] = gpus if gpus and has_nvidia_device() else 0
         if is_default("timeout_min", 60):
             launcher["timeout_min"] = NO_TIME_LIMIT
     return launcher

@@ -34,7 +34,7 @@ def run_single(job: Job, start: Start, callbacks: Sequence[Any] = ()) -> None:
     if not unfinished([job]):
         log.info(f"{job.folder} is finished. Raise steps to go on.")
         return
-    if job.command == "train":
+    if job.command == "train" and not is_one_of_many():  # The other ranks would not hear of a failure here.
         _fail_fast(job)
     prepare([job])
     run_here(job, start, callbacks)
@@ -50,7 +50,7 @@ def _fail_fast(job: Job) -> None:
     open_dataset(job.settings)
     mask_sampler(job.settings["mask"])
     # Ranks may be forked from this process, and torch's threads do not survive that.
-    if job.settings["devices"] == 1 and not is_one_of_many():
+    if job.settings["devices"] == 1:
         from inpaintlab.inference.weights import require_size
 
         require_size(build(job.settings["model"], "model"), job.settings["image_size"])

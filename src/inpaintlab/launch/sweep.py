@@ -22,6 +22,7 @@ from omegaconf import DictConfig
 from inpaintlab.config.composer import own_hydra_state
 from inpaintlab.config.overrides import is_hydras, quote
 from inpaintlab.errors import STOP_SIGNALS, InpaintlabError, Interrupted
+from inpaintlab.launch import ending
 from inpaintlab.launch.jobs import FOLDER_KEYS, Job
 from inpaintlab.launch.placement import is_one_of_many
 from inpaintlab.launch.task import CellFailed, hydra_callbacks, job_config, run_cell
@@ -103,10 +104,15 @@ def _launch(jobs: list[Job], first_number: int) -> set[Path]:
     places = {job.folder.name: f"{number}/{len(jobs)}" for number, job in enumerate(jobs, start=1)}
     try:
         with own_hydra_state(), _saving_on_signals(RANK_DEPTH.get(first.launcher, 0)):
-            launcher = Plugins.instance().instantiate_launcher(
-                context, partial(run_cell, first.command, places), config
-            )
-            results = launcher.launch(overrides, initial_job_idx=first_number)
+            task = partial(run_cell, first.command, places, first.hydra["launcher"])
+            launcher = Plugins.instance().instantiate_launcher(context, task, config)
+            if first.launcher == "SlurmLauncher":
+                from inpaintlab.launch import slurm
+
+                devices = max(first.settings["devices"], first.hydra["launcher"]["tasks_per_node"])
+                results: Sequence[JobReturn] = slurm.launch(launcher, overrides, first_number, devices)
+            else:
+                results = launcher.launch(overrides, initial_job_idx=first_number)
     except Exception as error:  # Each launcher has its own errors: a lost worker, a refused sbatch ...
         log.error(f"the {first.hydra['runtime']['choices']['hydra/launcher']} launcher: {error}")
         return {job.folder for job in jobs if not job.is_finished()}
@@ -123,7 +129,7 @@ def _logging_to(folder: Path, job: Job) -> Job:
 def _has_failed(job: Job, result: JobReturn) -> bool:
     cause: Any = vars(result)["_return_value"]  # Its property prints a line and raises.
     if result.status is JobStatus.FAILED and not isinstance(cause, CellFailed):
-        log.error(f"{job.folder.name}: {cause!r}")
+        log.error(f"{job.folder.name}: {cause if isinstance(cause, InpaintlabError) else repr(cause)}")
     elif result.status is JobStatus.FAILED and job.launcher not in SHARING_THE_CONSOLE:
         log.error(f"{job.folder.name}: {cause}")
     return result.status is not JobStatus.COMPLETED
@@ -145,7 +151,7 @@ def _stop_ranks(depth: int, number: int, _: object) -> None:
     for _ in range(depth):
         ranks = [child for process in ranks for child in process.children()]
     for rank in ranks:
-        with suppress(psutil.NoSuchProcess):
-            rank.send_signal(number)
-    psutil.wait_procs(ranks, timeout=120)
+        ending.ask_to_stop(rank.pid, number)
+    for stuck in psutil.wait_procs(ranks, timeout=ending.STOP_SECONDS + 1 if number == signal.SIGTERM else 120)[1]:
+        ending.kill_with_children(stuck.pid)
     raise Interrupted(number)

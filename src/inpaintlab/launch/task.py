@@ -14,7 +14,7 @@ from omegaconf import DictConfig, OmegaConf, open_dict
 
 from inpaintlab.config.composer import own_hydra_state
 from inpaintlab.config.resolve import escaped
-from inpaintlab.errors import InpaintlabError
+from inpaintlab.errors import InpaintlabError, Interrupted
 from inpaintlab.launch import hydra_logs
 from inpaintlab.launch.jobs import Job
 from inpaintlab.launch.placement import is_one_of_many
@@ -40,10 +40,10 @@ def job_config(job: Job) -> DictConfig:
     return config
 
 
-def run_cell(command: str, places: dict[str, str], config: DictConfig) -> float | None:
+def run_cell(command: str, places: dict[str, str], launcher: dict[str, Any], config: DictConfig) -> float | None:
     """The task of a sweep, wherever its launcher calls it. `places` holds "2/5" for the second folder of five."""
     settings: Any = OmegaConf.to_container(config, resolve=True)
-    job = Job(command, settings)
+    job = Job(command, settings, hydra={"launcher": launcher})
     with hydra_logs.as_the_job_asks(), ExitStack() as stack:
         log.info(f"[{places[job.folder.name]}] {job.folder}")
         try:
@@ -54,7 +54,17 @@ def run_cell(command: str, places: dict[str, str], config: DictConfig) -> float 
                 execute(job, Start.ISOLATED)
         except InpaintlabError as error:
             log.error(f"{job.folder.name}: {error}")
+            if job.launcher == "SlurmLauncher":
+                from inpaintlab.launch.slurm import exit_with_an_error
+
+                exit_with_an_error()
             raise CellFailed(str(error)) from None
+        except Interrupted as stop:
+            if "submitit_folder" in job.hydra["launcher"]:
+                from inpaintlab.launch.slurm import requeue_or_leave
+
+                requeue_or_leave(stop.signal_number)
+            raise
     return job.score()
 
 

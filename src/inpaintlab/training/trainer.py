@@ -102,9 +102,9 @@ def _trainer(settings: Train, device: torch.device, plugins: list[Any], **argume
     try:
         return Trainer(
             accelerator=device.type,
-            devices=settings.devices,
+            devices=1,  # The strategy knows better: a rank may see no GPU but its own.
             num_nodes=settings.nodes,
-            strategy=PerNetworkDDP() if is_distributed else "auto",
+            strategy=PerNetworkDDP(parallel_devices=[device] * settings.devices) if is_distributed else "auto",
             plugins=[*plugins, TorchElasticEnvironment() if is_distributed else LightningEnvironment()],
             max_steps=settings.steps,
             max_epochs=-1,

@@ -9,6 +9,7 @@ import torch.distributed as dist
 from lightning.pytorch import Callback, Trainer
 
 from inpaintlab.errors import STOP_SIGNALS, Interrupted
+from inpaintlab.training.strategy import LONGEST_WAIT
 
 
 class StopOnSignal(Callback):
@@ -28,7 +29,8 @@ class StopOnSignal(Callback):
     def on_train_start(self, trainer: Trainer, module: Any) -> None:
         self._listen(trainer)
         if dist.is_initialized():
-            self._group = dist.new_group(backend="gloo")  # On the host, so agreeing does not stall a GPU.
+            # On the host, so agreeing does not stall a GPU.
+            self._group = dist.new_group(backend="gloo", timeout=LONGEST_WAIT)
 
     def _listen(self, trainer: Trainer) -> None:
         if threading.current_thread() is threading.main_thread():
