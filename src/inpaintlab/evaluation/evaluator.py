@@ -17,6 +17,7 @@ from inpaintlab.data.loading import load
 from inpaintlab.errors import InpaintlabError
 from inpaintlab.evaluation.cases import Case, Cases
 from inpaintlab.evaluation.feature_cache import FeatureCache
+from inpaintlab.evaluation.halving import in_parts_that_fit
 from inpaintlab.evaluation.scorers import Scorers
 from inpaintlab.images.decoding import Pixels
 from inpaintlab.images.pictures import show_hole
@@ -108,7 +109,7 @@ class Evaluator:
     def add(self, batch: list[Case], generator: nn.Module | None, device: torch.device) -> None:
         with torch.no_grad(), true_fp32(), full_precision(device):
             for _, same_size in groupby(batch, lambda case: case.image.shape):
-                new = self._score(list(same_size), generator, device, self._caches)
+                new = in_parts_that_fit(self._score, list(same_size), generator, device, self._caches)
                 self._scores += new
                 self._pictured = _keep_few_pictures(self._pictured + new)
 
