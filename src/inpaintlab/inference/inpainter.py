@@ -19,6 +19,7 @@ from inpaintlab.images.mask_rule import Labels, MaskRule
 from inpaintlab.inference.filling import Filler
 from inpaintlab.inference.photo import Photo, colour_of
 from inpaintlab.inference.weights import read_weights
+from inpaintlab.layers.gpu import require_working
 from inpaintlab.layers.precision import resolve_precision
 from inpaintlab.masks.combining import hole_ratio
 
@@ -39,6 +40,7 @@ def load(
         torch.empty(0, device=place)
     except (RuntimeError, AssertionError) as error:
         raise InpaintlabError(f"The device {device} cannot be used: {str(error).splitlines()[0]}") from error
+    require_working(place)
     precision = resolve_precision(precision, place)
     weights = read_weights(run)
     return Inpainter(Filler(weights.build(allow_class), weights.architecture.image_size, place, precision, compile))
