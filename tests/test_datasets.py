@@ -16,6 +16,7 @@ from inpaintlab.data.datasets import folder, places365
 from inpaintlab.data.demo import demo
 from inpaintlab.images import index as folder_index
 from inpaintlab.images import listing
+from inpaintlab.storage.records import cache_folder
 
 CLASSES = ["a/airfield/00000001.jpg", "a/alley/00000001.jpg", "b/bakery/shop/00000001.jpg"]
 VAL = ["Places365_val_00000001.jpg", "Places365_val_00000002.jpg"]
@@ -122,7 +123,7 @@ def test_the_index_is_reused_until_a_folder_changes(tmp_path, monkeypatch):
     os.utime(root / "a/b", ns=(stamp.st_atime_ns, stamp.st_mtime_ns))
     assert listing.list_images(root).names() == ["a/b/2.JPG"]
 
-    for index in folder_index.cache_folder("index").glob("*.arrow"):
+    for index in cache_folder("index").glob("*.arrow"):
         index.write_bytes(b"damaged")
     assert len(listing.list_images(root)) == 1
 

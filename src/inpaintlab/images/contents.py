@@ -16,9 +16,10 @@ from joblib import Parallel, delayed
 from numpy.typing import NDArray
 from tqdm import tqdm
 
+from inpaintlab.images.copies import cache_file
 from inpaintlab.images.listing import Listing
 from inpaintlab.storage.atomic import replacing
-from inpaintlab.storage.records import cache_folder, digest
+from inpaintlab.storage.records import digest
 
 Digests = NDArray[np.uint64]
 
@@ -55,7 +56,7 @@ def file_digests(images: Listing, thorough: bool = False) -> Digests:
 
 def _look_up(images: Listing, thorough: bool) -> Digests:
     source = (images.list_file or images.folder).resolve()
-    path = cache_folder("index") / f"{digest(os.fsencode(source))}-contents-v1.npz"
+    path = cache_file(images.folder, f"{digest(os.fsencode(source))}-contents-v1.npz")
     cache, suspects = _load(path, images), images
     if not thorough and len(images) > CHECKED_AT_ONCE:
         chosen = ~cache.checked[images.rows]

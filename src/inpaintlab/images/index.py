@@ -17,10 +17,11 @@ from filelock import FileLock
 from numpy.typing import NDArray
 
 from inpaintlab.errors import InpaintlabError
+from inpaintlab.images.copies import cache_file, is_local
 from inpaintlab.images.formats import SUFFIXES, is_image_name
 from inpaintlab.images.layouts import MASK, MASK_NAME, OTHER, PHOTO, masks_folders, photos_among
 from inpaintlab.storage.atomic import replacing
-from inpaintlab.storage.records import cache_folder, digest
+from inpaintlab.storage.records import digest
 
 INDEX_VERSION = 2
 # Runs of format 1 recorded the images that these two rules found.
@@ -46,12 +47,15 @@ def hash_of(key: str) -> int:
 
 def current_index(folder: Path) -> pa.RecordBatch:
     """The tree is walked again only after one of its folders has changed."""
-    return stored_index([str(folder.resolve())], folder, lambda: _walk(folder))
+    return stored_index([str(folder.resolve())], folder, folder, lambda: _walk(folder))
 
 
-def stored_index(identity: list[str], base: Path, find: Callable[[], Found]) -> pa.RecordBatch:
-    """One process calls `find`; the others wait for its table. Its stamps are of folders relative to `base`."""
-    index = cache_folder("index") / f"{digest([identity, SUFFIXES])}-v{INDEX_VERSION}.arrow"
+def stored_index(identity: list[str], source: Path, base: Path, find: Callable[[], Found]) -> pa.RecordBatch:
+    """One process calls `find`, for the files in or near `source`; the others wait for its table.
+
+    Its stamps are of folders relative to `base`.
+    """
+    index = cache_file(source, f"{digest([identity, SUFFIXES])}-v{INDEX_VERSION}.arrow")
     table = _read_if_fresh(index, base)
     if table is None:
         with FileLock(index.with_suffix(".lock")):
@@ -64,7 +68,9 @@ def stored_index(identity: list[str], base: Path, find: Callable[[], Found]) -> 
 
 
 def _read(index: Path) -> pa.RecordBatch:
-    return pa.ipc.open_file(pa.memory_map(str(index))).get_batch(0)
+    # On NFS, a mapped file that another node replaces gives SIGBUS.
+    content = pa.memory_map(str(index)) if is_local(index) else pa.py_buffer(index.read_bytes())
+    return pa.ipc.open_file(content).get_batch(0)
 
 
 def _read_if_fresh(index: Path, folder: Path) -> pa.RecordBatch | None:

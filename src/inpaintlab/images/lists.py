@@ -116,7 +116,7 @@ def _joined(parts: list[str]) -> str:
 def index_of_list(path: Path, masks: bool) -> pa.RecordBatch:
     """An index like a folder's, with names relative to the deepest folder that holds all the files."""
     identity = [digest(path.read_bytes()), *map(str, _bases(path)), str(masks)]
-    return stored_index(identity, Path(), lambda: _find_on_disk(path, masks))
+    return stored_index(identity, path.parent, Path(), lambda: _find_on_disk(path, masks))
 
 
 def _find_on_disk(path: Path, masks: bool) -> Found:
