@@ -41,13 +41,16 @@ class Passes:
 
         If the device runs out of memory, the parts are halved from then on, as far as the result stays the same.
         """
-        share = len(inputs[0])
+        share, is_searching = len(inputs[0]), False
         while True:
             _reseed(seed, inputs[0].device)
             size = min(self.micro_batch_size, share)
             accumulate = partial(_in_parts, work, size)
             try:
-                if self.graphs:
+                if is_searching:  # Compiling for each size that is tried would take minutes.
+                    with torch.compiler.set_stance("force_eager"):
+                        outputs = accumulate(*inputs)
+                elif self.graphs:
                     outputs = self.graphs.run((work.__name__, size), accumulate, inputs, updater.parameters)
                 else:
                     with ranks.spanning(self.splitting.spans_ranks(share)):
@@ -57,7 +60,8 @@ class Passes:
                 if not (smaller := self.splitting.smaller_part(size, share)):
                     raise
             updater.optimizer.zero_grad()
-            self.micro_batch_size = smaller
+            self.release_memory()
+            self.micro_batch_size, is_searching = smaller, True
             log.warning(f"Out of memory: accumulating over {self.micro_batch_size} images at a time.")
         updater.start_averaging()  # The generator's gradients travel during the discriminator's pass.
         return outputs

@@ -20,6 +20,7 @@ from inpaintlab.config.schema import Train
 from inpaintlab.errors import InpaintlabError
 from inpaintlab.training.callbacks.checkpointing import RunCheckpoint
 from inpaintlab.training.callbacks.intervals import Intervals
+from inpaintlab.training.callbacks.micro_batches import KeepMicroBatchSize
 from inpaintlab.training.callbacks.progress import StepBar, Throughput
 from inpaintlab.training.callbacks.recording import ForgetLastRow, Recorder
 from inpaintlab.training.callbacks.stopping import StopOnSignal
@@ -72,6 +73,7 @@ def run_trainer(
     if loggers is not None:
         file, throughput = MetricsFile(run), Throughput(run, intervals)
         ordered = [stop, intervals, ForgetLastRow(file), throughput, *callbacks, Recorder(file, intervals)]
+    ordered.append(KeepMicroBatchSize())
     has_bar = any(isinstance(callback, ProgressBar) for callback in callbacks)
     if not has_bar and settings.trainer.get("enable_progress_bar") is not False:
         ordered.append(StepBar(throughput))
