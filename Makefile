@@ -4,11 +4,13 @@ DEMO := runs/demo
 
 .PHONY: install demo test test-slow lint gpu-check
 
+# TORCH_INDEX chooses another build of torch: see docs/install.md.
 install: .venv/.installed
 
 .venv/.installed: pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --upgrade pip
+	$(if $(TORCH_INDEX),$(BIN)/pip install --index-url $(TORCH_INDEX) torch torchvision)
 	$(BIN)/pip install --editable ".[dev]"
 	touch $@
 

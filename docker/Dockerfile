@@ -14,9 +14,16 @@ COPY pyproject.toml README.md /opt/inpaintlab/
 COPY conf /opt/inpaintlab/conf
 COPY src /opt/inpaintlab/src
 COPY experiments /opt/inpaintlab/experiments
-RUN pip install --no-cache-dir /opt/inpaintlab \
-    && useradd --create-home --uid 1000 trainer
+# Another build of torch, as in docs/install.md.
+ARG TORCH_INDEX
+# hadolint ignore=DL3013
+RUN if [ -n "$TORCH_INDEX" ]; then pip install --no-cache-dir --index-url "$TORCH_INDEX" torch torchvision; fi \
+    && pip install --no-cache-dir /opt/inpaintlab \
+    && useradd --create-home --uid 1000 trainer \
+    && chmod 1777 /home/trainer
 
+# `docker run --user` may name an id that the image does not know, and that would have no home for its caches.
+ENV HOME=/home/trainer USER=trainer
 USER 1000
 WORKDIR /home/trainer
 ENTRYPOINT ["inpaintlab"]
