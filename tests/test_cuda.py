@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from plugins.accidents import accident
 from safetensors.torch import load_file
 from steps import build_module, gradients_of, photo_batch
 from support import PLUGINS, Command, assert_same_run, box_mask, cli, logged_step, pixels, read_csv, read_json, save
@@ -79,19 +80,28 @@ def test_replayed_and_resumed_steps_equal_plain_ones_bit_for_bit(tiny, model, pr
     assert rows[-1]["val/l1"] != rows[0]["val/l1"]  # fp16 has not skipped every step.
 
 
-def test_two_nccl_ranks_learn_what_one_does(tiny, monkeypatch):
+def on_two_ranks(*command):
+    if torch.cuda.device_count() > 1:
+        return [cli(*command, "devices=2")]
+    return [rank.finish() for rank in [Command(*command, env=node) for node in two_nodes_on_one_gpu()]]
+
+
+@pytest.mark.parametrize(("discriminator", "graphs"), [("patchgan", "true"), ("stylegan2", "auto")])
+def test_two_nccl_ranks_learn_what_one_does(tiny, monkeypatch, discriminator, graphs):
     monkeypatch.setenv("NVIDIA_TF32_OVERRIDE", "0")  # Its rounding depends on the batch's size.
     command = [*tiny, "accelerator=cuda", "model=mswtn", "precision=fp32", "deterministic=true", "steps=8"]
-    command += ["batch_size=4", "+optimizer.eps=1e-3", "cuda_graphs=true"]
+    command += ["batch_size=4", "+optimizer.eps=1e-3", f"cuda_graphs={graphs}", f"discriminator={discriminator}"]
+    command += ["adversarial.r1_gamma=1", "adversarial.r1_every=4"] if discriminator == "stylegan2" else []
     cli(*command, "run_dir=one").succeeded()
-    if torch.cuda.device_count() > 1:
-        cli(*command, "devices=2", "run_dir=two").succeeded()
-    else:
-        ranks = [Command(*command, "run_dir=two", env=node) for node in two_nodes_on_one_gpu()]
-        for rank in ranks:
-            rank.finish().succeeded()
+    for outcome in on_two_ranks(*command, "run_dir=two"):
+        outcome.succeeded()
     torch.testing.assert_close(*(load_file(f"{run}/weights.safetensors") for run in ("one", "two")), atol=2e-4, rtol=0)
     assert read_json("two/results.json")["metrics"] == pytest.approx(read_json("one/results.json")["metrics"], abs=1e-2)
+
+
+def test_an_error_in_one_nccl_rank_ends_both(tiny):
+    for outcome in on_two_ranks(*tiny, "accelerator=cuda", "run_dir=run", *accident("error")):
+        assert outcome.code == 1 and "in the second step" in outcome.output, outcome.output
 
 
 def two_nodes_on_one_gpu():

@@ -95,7 +95,8 @@ def test_a_failure_under_torchrun_is_named_and_forgotten_by_the_next_attempt(tra
 
 
 @pytest.mark.parametrize(
-    ("devices", "kind", "saved"), [(1, "loop", 0), (2, "SIGSTOP", 2), pytest.param(2, "loop", 0, marks=pytest.mark.slow)]
+    ("devices", "kind", "saved"),
+    [(1, "loop", 0), (2, "SIGSTOP", 2), pytest.param(2, "loop", 0, marks=pytest.mark.slow)],
 )
 def test_sigterm_ends_a_stuck_job_and_saves_if_it_can(train, devices, kind, saved):
     setup = None if saved else with_short_deadlines

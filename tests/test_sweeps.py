@@ -202,7 +202,7 @@ def test_a_study_fine_tunes_and_scores_baselines():
 
 @pytest.mark.slow
 def test_two_nodes_under_torchrun(tiny):
-    """Needs root and iproute2."""
+    """Needs root and iproute2. The host's name leads to no address at which the other node could reach it."""
     nodes = [f"inpaint{os.getpid() % 10_000}{side}" for side in "ab"]
     setup = [f"netns add {node}" for node in nodes]
     setup += [f"link add link0 netns {nodes[0]} type veth peer name link0 netns {nodes[1]}"]
@@ -237,7 +237,6 @@ def test_two_nodes_under_torchrun(tiny):
                     *tiny,
                     "run_dir=nodes",
                 ],
-                env=os.environ | {"GLOO_SOCKET_IFNAME": "link0"},
             )
             for rank, node in enumerate(nodes)
         ]
