@@ -4,13 +4,16 @@ devices: 1  # on each node
 nodes: 1
 workers: null  # loader processes for each device; null is up to 8 on a GPU and none on a CPU
 runs: runs  # where folders that are not named go
-allow_class: null  # a generator class of your own that a weights file may build
+allow_class: null  # the class, or a list of those, of your own that a run's files may build
 restart: false  # set aside the run or the results in the folder, and begin again
 allow_large_holes: false  # accept mask files that look inverted, as those for outpainting do
 pretrained:  # a file for each network that is not to be downloaded
   vgg16: null
   vgg19: null
   alexnet: null
+  resnet18: null
+  resnet50: null
+  resnet50_ade20k: null
   inception: null
   dinov2: null
 

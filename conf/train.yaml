@@ -7,6 +7,8 @@ defaults:
   - optional model_size@model: ${model}_${size}
   - dataset: demo
   - mask: large
+  - augment: none
+  - discriminator_augment: none
   - ablation: none
   - protocol: quick
   - schedule: constant
@@ -19,9 +21,14 @@ defaults:
 
 run_dir: null  # null names a folder under `runs` after the settings; under -m it is the cells' parent
 study: null  # groups runs in W&B
-init_from: null
+init_from: null  # a run folder, checkpoint or weights file
+init_only: []  # load only these parts of the generator, such as [encoder,blocks.0]
+init_strict: true  # false loads whichever tensors fit
+init_keep: []  # [discriminator,optimizers] takes these over too
+freeze: []  # such as [encoder,discriminator.layers.0]
 seed: 0
-image_size: 256
+image_size: 256  # or [height,width]
+epochs: null  # sets steps to this many passes over the training images
 zoom: 1.0  # training crops are taken from up to this magnification
 flip: true
 max_unreadable: null  # training images; null is 1% of a large dataset and 10% of a small one

@@ -21,4 +21,4 @@ losses:
     layers: {relu1_2: 1.0, relu2_2: 1.0, relu3_3: 1.0, relu4_3: 1.0}
     squared: false
 optimizer: {_target_: torch.optim.Adam, lr: 1.0e-3, betas: [0.0, 0.99], fused: true}
-discriminator_optimizer: {lr: "${optimizer.lr}"}  # what differs from `optimizer`
+discriminator_optimizer: {_target_: null, lr: "${optimizer.lr}"}  # what differs from `optimizer`

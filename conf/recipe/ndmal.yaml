@@ -17,4 +17,4 @@ losses:
     _target_: inpaintlab.losses.Perceptual
     layers: {relu1_1: 1.0, relu2_1: 1.0, relu3_1: 1.0, relu4_1: 1.0, relu5_1: 1.0}
 optimizer: {_target_: torch.optim.Adam, lr: 2.0e-4, betas: [0.5, 0.99], fused: true}
-discriminator_optimizer: {lr: "${optimizer.lr}"}  # what differs from `optimizer`
+discriminator_optimizer: {_target_: null, lr: "${optimizer.lr}"}  # what differs from `optimizer`

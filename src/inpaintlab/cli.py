@@ -23,6 +23,7 @@ FILE_COMMANDS = {
     "report": "Gather runs and results into tables and a page",
     "predict": "Fill the holes in photos",
     "export": "Write a model as ONNX",
+    "convert": "Turn another project's published weights into a weights file",
     "prepare": "Turn a dataset into a folder of resized images",
 }
 INFO_TOPICS = ["all", "config", "defaults", "defaults-tree", "plugins", "searchpath"]
@@ -33,6 +34,11 @@ def _count(text: str) -> int:
     if not text.isdecimal():
         raise argparse.ArgumentTypeError(f"expected a whole number, 0 or more, not {text!r}")
     return int(text)
+
+
+def _size(text: str) -> int | list[int]:
+    given = [_count(side) for side in text.strip("[]").split(",", 1)]
+    return given[0] if given[0] == given[-1] else given
 
 
 def _quality(text: str) -> int:
@@ -71,7 +77,8 @@ def _parser(command: str) -> argparse.ArgumentParser:
         _add_hydras_flags(parser)
     if command in ("predict", "export"):
         add("run", metavar="RUN", help="a run folder, checkpoint, weights file or Hugging Face repository")
-        add("--allow-class", help="a generator class of your own that the weights may build")
+        add("--allow-class", metavar="A,B", help="the classes of your own that the weights may build")
+        add("--seed", type=_count, default=0, help="of the noise, for a generator that draws any (default: 0)")
     if command == "predict":
         add("images", type=Path, metavar="IMAGES", help="a photo, a folder or a list")
         add("masks", type=Path, metavar="MASKS", help="one mask for all, or a folder or list of masks named like them")
@@ -86,11 +93,15 @@ def _parser(command: str) -> argparse.ArgumentParser:
         add("--format", choices=["png", "tif", "tiff", "jpg", "jpeg", "webp"], help="of the results (default: png)")
         add("--quality", type=_quality, metavar="1-100", help="of JPEG or WebP results; WebP is lossless at 100")
         add("--dilate", type=_count, default=0, metavar="N", help="widen the hole by N pixels")
+        add("--max-size", type=_count, metavar="PX", help="run the model at up to this size before shrinking a photo")
         add("--device", default="auto", help="cpu, cuda or cuda:N (default: a GPU if there is one)")
         add("--precision", choices=["fp32", "bf16"], default="fp32")
         add("--compile", action="store_true", help="pays off over thousands of photos")
     if command == "export":
-        add("--size", type=_count, help="the graph's height and width (default: the training size)")
+        add("--size", type=_size, metavar="SIDE|H,W", help="of the graph's images (default: the training size)")
+    if command == "convert":
+        add("model", choices=["lama"], help="whose files these are")
+        add("source", type=Path, metavar="SOURCE", help="the zip, the folder that it unpacks to, or the checkpoint")
     if command in ("report", "status"):
         add("runs", type=Path, nargs="+", metavar="RUNS", help="folders to search for runs and results")
     if command == "report":
@@ -102,7 +113,7 @@ def _parser(command: str) -> argparse.ArgumentParser:
         add("--split", choices=["mswtn", "ndmal"], default="mswtn", help="for CelebA-HQ (default: mswtn)")
         add("--val-list", help="a file that lists the validation images")
         add("--workers", type=_count, default=0, help="threads (default: one a core)")
-    if command in ("predict", "export", "report", "prepare"):
+    if command in ("predict", "export", "convert", "report", "prepare"):
         add("-o", "--output", type=Path, required=True, metavar="OUT")
     return parser
 
@@ -165,6 +176,10 @@ def _run(command: str, arguments: argparse.Namespace) -> int:
             from inpaintlab.api.export import export
 
             export(**vars(arguments))
+        case "convert":
+            from inpaintlab.api.convert import convert
+
+            convert(arguments.source, arguments.output)
         case "status":
             from inpaintlab.reporting.status import status_text
 

@@ -1,6 +1,10 @@
 """Failures that the command line reports as one message, without a traceback."""
 
 import signal
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
 
 # Ctrl-C, a scheduler's kill and its warnings: each means save, then stop. Windows lacks the last two.
 STOP_SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGUSR1", "SIGUSR2") if hasattr(signal, name)]
@@ -8,6 +12,25 @@ STOP_SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGUSR1
 
 class InpaintlabError(Exception):
     """Something the user can put right; the message names the cause."""
+
+
+@contextmanager
+def naming(part: str) -> Iterator[None]:
+    """Around a call of the user's code, which may raise anything. The message has the line of theirs that failed."""
+    try:
+        yield
+    except InpaintlabError:
+        raise
+    except Exception as error:
+        frames = traceback.extract_tb(error.__traceback__)
+        theirs = [frame for frame in frames if "-packages" not in frame.filename and _is_outside(frame.filename)]
+        place = f" at {Path(theirs[-1].filename).name}, line {theirs[-1].lineno}" if theirs else ""
+        raise InpaintlabError(f"{part} failed{place}: {type(error).__name__}: {error}") from error
+
+
+def _is_outside(file: str) -> bool:
+    """Of inpaintlab and of the standard library."""
+    return not file.startswith(("<", str(Path(__file__).parent), str(Path(traceback.__file__).parent)))
 
 
 class Interrupted(SystemExit):

@@ -5,13 +5,15 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 
 from inpaintlab.api import readiness
 from inpaintlab.api.resuming import require_same_run
 from inpaintlab.config.builders import open_dataset
 from inpaintlab.config.mask_sets import mask_sets
 from inpaintlab.config.resolve import Settings
-from inpaintlab.config.schema import Train, validate
+from inpaintlab.config.schema import Learning, Train, validate
+from inpaintlab.config.settings import targets_of
 from inpaintlab.data import audit
 from inpaintlab.data.prepare import shared_in_source
 from inpaintlab.data.splits import Split
@@ -19,17 +21,19 @@ from inpaintlab.data.training_set import draws
 from inpaintlab.errors import InpaintlabError
 from inpaintlab.evaluation.cases import Cases
 from inpaintlab.images.pictures import grid, save_png, show_hole
-from inpaintlab.inference.weights import read_weights
 from inpaintlab.masks import MaskFolder
 from inpaintlab.masks.combining import regimes_of
 from inpaintlab.storage.records import digest
 from inpaintlab.storage.run_folder import RunFolder
-from inpaintlab.training import networks
+from inpaintlab.training import trial
 from inpaintlab.training.datamodule import InpaintingData
+from inpaintlab.training.init_from import start_from
+from inpaintlab.training.module import InpaintingGAN
 from inpaintlab.training.trainer import user_callbacks
 
 SHEET_SIDE = 6
 MASKS_DRAWN = 500
+CPU = torch.device("cpu")
 
 
 class Preflight:
@@ -44,15 +48,16 @@ class Preflight:
         plain = {key: value for key, value in cell.items() if key != "check_images"}
         settings = validate(Train, plain)
         most, folder = cell.get("check_images"), Path(cell["run_dir"])
-        recipe = ("losses", "optimizer", "discriminator", "discriminator_optimizer", "adversarial", "schedule", "vgg")
+        networks = tuple(key for key in Learning.model_fields if key != "seed")
+        start = ("model", "discriminator", "optimizer", "init_from", "init_only", "init_strict", "init_keep")
         checks: list[tuple[tuple[str, ...], Callable[[], Any]]] = [
             (("run_dir",), lambda: _check_folder(plain, awaited)),
-            (("model", "init_from"), lambda: _check_generator(settings, awaited)),
-            (recipe, lambda: _check_recipe(settings)),
+            (networks, lambda: self._check_networks(settings)),
+            (start, lambda: _check_start(settings, awaited)),
             (("callbacks",), lambda: _check_callbacks(settings)),
             (("schedule", "steps"), lambda: readiness.require_learning_from(0, settings)),
             (("dataset",), lambda: self._check_images(_split(settings), most)),
-            (("dataset", "mask"), lambda: self._check_samples(settings, folder)),
+            (("dataset", "mask", "augment"), lambda: self._check_samples(settings, folder)),
             (("dataset", "protocol", "monitor", "test_images"), lambda: _check_protocol(settings)),
         ]
         if settings.restart or not RunFolder(folder).has_progress():
@@ -67,7 +72,15 @@ class Preflight:
                 except InpaintlabError as error:
                     self._findings[name] = [str(error)]
             problems += self._findings[name]
-        return problems
+        return list(dict.fromkeys(problems))
+
+    def _check_networks(self, settings: Train) -> None:
+        """On the CPU, since this may be a login node. Ours alone are left to their runs unless `thorough`."""
+        targets = targets_of(settings.model_dump(include=set(Learning.model_fields)))
+        if self.thorough or not all(target.startswith(("inpaintlab.", "torch.")) for target in targets):
+            trial.try_networks(settings, CPU, may_need_gpu=settings.accelerator != "cpu")
+        else:
+            InpaintingGAN(settings)
 
     def _check_images(self, split: Split, most: int | None) -> list[str]:
         summary = split.summary()
@@ -77,11 +90,12 @@ class Preflight:
         return audit.image_problems(split.train.sample(most), split.val) + shared_in_source(split)
 
     def _check_samples(self, settings: Train, folder: Path) -> list[str]:
+        trial.try_masks(settings)
         samples = InpaintingData(settings).training_set
         count = MASKS_DRAWN if self.thorough else 1
         holes, tiles = [], []
         for index, position in next(draws(len(samples.images), settings.seed, count, range(1))):
-            if position < SHEET_SIDE**2 or samples.paired:
+            if position < SHEET_SIDE**2 or samples.has_own_masks:
                 image, hole, _ = samples.sample(index, position)
                 tiles.append(show_hole(image, hole))
             else:
@@ -121,16 +135,9 @@ def _check_new_run(settings: Train) -> list[str]:
     return readiness.monitor_problems(settings, len(val)) + readiness.polarity_problems(settings, cases)
 
 
-def _check_generator(settings: Train, awaited: frozenset[str]) -> None:
-    generator = networks.build_generator(settings)
+def _check_start(settings: Train, awaited: frozenset[str]) -> None:
     if settings.init_from and settings.init_from not in awaited:
-        read_weights(settings.init_from).load_into(generator)
-
-
-def _check_recipe(settings: Train) -> None:
-    networks.build_objective(settings)
-    networks.build_adversary(settings)
-    networks.optimizer_maker(settings.optimizer)
+        start_from(InpaintingGAN(settings), settings)
 
 
 def _check_callbacks(settings: Train) -> None:
@@ -140,5 +147,6 @@ def _check_callbacks(settings: Train) -> None:
 def _check_protocol(settings: Train) -> None:
     data = InpaintingData(settings)
     data.setup("fit")
-    test = data.test
-    readiness.require_readable(test.cases, settings)
+    trial.try_masks(settings)
+    trial.try_metrics(data.test.scorers, settings, CPU)
+    readiness.require_readable(data.test.cases, settings)

@@ -14,6 +14,7 @@ from inpaintlab.api.evaluate_cases import build_cases, find_originals
 from inpaintlab.api.evaluate_output import keep_other_results, require_free, require_same_model
 from inpaintlab.api.scoring import log_results
 from inpaintlab.config import devices
+from inpaintlab.config.builders import build_scorers
 from inpaintlab.config.resolve import Settings
 from inpaintlab.config.schema import Evaluate, validate
 from inpaintlab.data.loading import load
@@ -21,7 +22,6 @@ from inpaintlab.evaluation.cases import Cases
 from inpaintlab.evaluation.cost import describe_generator
 from inpaintlab.evaluation.evaluator import Evaluator
 from inpaintlab.evaluation.results import describe_results, write_results
-from inpaintlab.evaluation.scorers import Scorers
 from inpaintlab.evaluation.sources import BASELINES, InputWriter, Predictions
 from inpaintlab.images.contents import contents_id
 from inpaintlab.images.listing import list_images
@@ -68,7 +68,7 @@ def run(plain: Settings) -> None:
         return
 
     protocol = settings.protocol
-    scorers = Scorers(protocol.metrics, settings.pretrained)  # type: ignore[arg-type]
+    scorers = build_scorers(protocol.all_metrics, protocol, settings.pretrained)
     evaluator = Evaluator(cases, scorers, protocol.composited, settings.batch_size, workers)
     if settings.devices * settings.nodes > 1:
         dist.init_process_group("gloo")

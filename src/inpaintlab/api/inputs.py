@@ -7,7 +7,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from inpaintlab.config.builders import OWN_DATASETS, build, mask_sampler, open_dataset
+from inpaintlab.config.builders import OWN_DATASETS, build_dataset, mask_sampler, open_dataset
 from inpaintlab.config.identity import Model, Run, run_at
 from inpaintlab.config.settings import places
 from inpaintlab.data.recorded import RecordedSplit, TrainingImages
@@ -51,7 +51,7 @@ def mask_digests(settings: Settings) -> dict[str, str]:
 
 def scored_inputs(settings: Settings) -> str:
     """Of the images and mask files of an evaluation on a dataset, by which a study tells that one is outdated."""
-    return digest([contents_id(build(settings["dataset"], "dataset").val), mask_digests(settings)])
+    return digest([contents_id(build_dataset(settings["dataset"]).val), mask_digests(settings)])
 
 
 def model_of(weights: "Weights") -> Model:
@@ -70,7 +70,7 @@ def training_images(folder: RunFolder, dataset: Settings | None = None, seen: tu
     settings, images = folder.settings(), TrainingImages.unknown()
     for part in filter(None, [settings["dataset"] if is_own_dataset(settings["dataset"]) else None, dataset]):
         with suppress(InpaintlabError):
-            if split := recorded.find(build(dict(part), "dataset"), root_of(part)):
+            if split := recorded.find(build_dataset(dict(part)), root_of(part)):
                 images = TrainingImages(file_digests(split.train), complete=True)
                 break
     if not settings["init_from"]:

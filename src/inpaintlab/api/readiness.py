@@ -7,7 +7,7 @@ from filelock import FileLock
 from joblib import Parallel, delayed
 
 from inpaintlab.api.inputs import mask_digests
-from inpaintlab.api.scoring import inverted_masks
+from inpaintlab.api.scoring import hole_setting, inverted_masks
 from inpaintlab.config.builders import build, mask_sampler
 from inpaintlab.config.schema import Train
 from inpaintlab.errors import InpaintlabError
@@ -42,7 +42,7 @@ def polarity_problems(settings: Train, test: Cases) -> list[str]:
     if settings.allow_large_holes:
         return []
     training = inverted_masks([mask_sampler(settings.mask)], "mask.hole")
-    return training or inverted_masks(test.mask_sets.values(), "`hole` in the protocol's mask file")
+    return training or inverted_masks(test.mask_sets.values(), hole_setting(test.mask_sets.values()))
 
 
 def refuse(problems: Sequence[str], has_begun: bool) -> None:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from inpaintlab.data import audit
-from inpaintlab.evaluation.cases import GivenMasks
+from inpaintlab.evaluation.cases import GivenMasks, ItemMasks
 from inpaintlab.evaluation.cautions import cautions
 from inpaintlab.images.decoding import UnreadableImage
 from inpaintlab.masks import MaskFolder, Sampler
@@ -25,11 +25,17 @@ def inverted_masks(samplers: Iterable[Sampler], key: str) -> list[str]:
     problems = []
     for regime in (regime for sampler in samplers for regime in regimes_of(sampler)):
         rng, holes = np.random.default_rng(0), []
-        for _ in range(POLARITY_DRAWS if isinstance(regime, (MaskFolder, GivenMasks)) else 0):
+        for _ in range(POLARITY_DRAWS if isinstance(regime, (MaskFolder, GivenMasks, ItemMasks)) else 0):
             with suppress(UnreadableImage):
                 holes.append(audit.HoleSummary.of(regime(POLARITY_SIDE, POLARITY_SIDE, rng)))
         problems += audit.polarity_problems(holes, key) if holes else []
     return problems
+
+
+def hole_setting(mask_sets: Iterable[Sampler]) -> str:
+    """What says which part of a protocol's masks is the hole."""
+    is_datasets = any(isinstance(masks, ItemMasks) for masks in mask_sets)
+    return "dataset.hole" if is_datasets else "`hole` in the protocol's mask file"
 
 
 def log_results(results: dict[str, Any], folder: Path) -> None:

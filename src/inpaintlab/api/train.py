@@ -23,18 +23,22 @@ from inpaintlab.config.loggers import logger_parts
 from inpaintlab.config.resolve import Settings
 from inpaintlab.config.schema import Train, validate
 from inpaintlab.data.recorded import RecordedSplit
+from inpaintlab.data.torch_dataset import Items, has_masks
 from inpaintlab.data.unreadable import UnreadableLog, default_limit
 from inpaintlab.errors import STOP_SIGNALS, InpaintlabError, Interrupted
 from inpaintlab.evaluation.cost import describe_generator
 from inpaintlab.evaluation.evaluator import Evaluator, Score
 from inpaintlab.evaluation.results import describe_results, write_results
+from inpaintlab.features import weights_source
 from inpaintlab.inference.weights import read_weights, save_weights
 from inpaintlab.storage.run_folder import RunFolder
 from inpaintlab.storage.tables import read_table
+from inpaintlab.training import trial
 from inpaintlab.training.build import build_module
 from inpaintlab.training.callbacks.data_watch import DataWatch
 from inpaintlab.training.checkpoint_io import AtomicCheckpointIO
 from inpaintlab.training.datamodule import InpaintingData
+from inpaintlab.training.init_from import start_from
 from inpaintlab.training.loggers import LoggedRun, build_logger, finish_loggers
 from inpaintlab.training.module import InpaintingGAN
 from inpaintlab.training.networks import architecture
@@ -98,11 +102,11 @@ def _train(
     device = devices.own_device(settings)
     data = _open_data(settings, folder, stored)
     module, checkpoint_io = InpaintingGAN(settings), AtomicCheckpointIO()
-    start = read_weights(settings.init_from) if settings.init_from and not stored else None
-    if start:
-        module.start_from(start)
+    start, loaded = start_from(module, settings) if settings.init_from and not stored else (None, None)
     step = _stored_step(folder, checkpoint_io, settings.steps) if stored else 0
     _require_ready(settings, data, step, has_begun=bool(stored))
+    if not stored:
+        _try_parts(settings, data, device)
     callbacks = user_callbacks(settings, callbacks)
 
     run = LoggedRun(folder, settings, step)
@@ -110,7 +114,7 @@ def _train(
     if devices.rank() == 0:
         record_run(settings, data.split, folder, stored, start)
         record_start(settings, folder, step, device)
-        log.info(data.split.summary())
+        log.info("\n".join(filter(None, [data.split.summary(), *_notes(module, data), loaded])))
         log.info(f"{'Resuming' if stored else 'Starting'} {folder.path} at step {step}, on {device.type}")
         callbacks = [*callbacks, DataWatch([data.split.listed_train, data.split.val])]
         loggers = []
@@ -154,10 +158,28 @@ def _stored_step(folder: RunFolder, checkpoint_io: AtomicCheckpointIO, steps: in
 
 
 def _require_ready(settings: Train, data: InpaintingData, step: int, has_begun: bool) -> None:
+    trial.try_masks(settings)
     data.setup("fit")
     readiness.require_learning_from(step, settings)
     readiness.require_readable(data.test.cases, settings)
     readiness.refuse(readiness.polarity_problems(settings, data.test.cases), has_begun)
+
+
+def _try_parts(settings: Train, data: InpaintingData, device: torch.device) -> None:
+    trial.try_networks(settings, device)
+    trial.try_metrics(data.test.scorers, settings, device)
+    data.training_set.sample(0, 0)
+
+
+def _notes(module: InpaintingGAN, data: InpaintingData) -> Iterator[str]:
+    """What follows from the settings, but does not show in them at a glance."""
+    if isinstance(data.split.train, Items):
+        yield f"The training masks come from {'the dataset' if has_masks(data.split.train) else 'the `mask` group'}"
+    if module.settings.freeze:
+        frozen = [parameter for parameter in module.generator.parameters() if not parameter.requires_grad]
+        yield f"{sum(map(torch.numel, frozen)):,} of the generator's parameters are frozen"
+    for name in module.objective.features:
+        yield f"The losses use {name}, with the weights of {weights_source(name, module.settings.pretrained)}"
 
 
 @contextmanager

@@ -1,6 +1,5 @@
 """What a run writes down at each start: what it is, and where it runs."""
 
-import logging
 from contextlib import suppress
 from typing import Any
 
@@ -13,6 +12,7 @@ from inpaintlab.config.identity import Run
 from inpaintlab.config.schema import Train
 from inpaintlab.data.recorded import RecordedSplit, TrainingImages
 from inpaintlab.data.splits import Split
+from inpaintlab.data.torch_dataset import MOST_DIGESTED, Items
 from inpaintlab.images.contents import file_digests
 from inpaintlab.images.formats import SUFFIXES
 from inpaintlab.inference.weights import Weights
@@ -21,12 +21,11 @@ from inpaintlab.storage.records import FORMAT_VERSION, DamagedRecord, read_recor
 from inpaintlab.storage.run_folder import RunFolder
 from inpaintlab.training.provenance import plug_ins, provenance
 
-log = logging.getLogger(__name__)
-
 
 def record_run(settings: Train, split: Split, folder: RunFolder, stored: Resumed | None, start: Weights | None) -> None:
     plain, recorded = settings.model_dump(), RecordedSplit(folder.path)
-    trained_on = TrainingImages(file_digests(split.train), complete=True)
+    is_all_known = not isinstance(split.train, Items) or len(split.train) <= MOST_DIGESTED
+    trained_on = TrainingImages(file_digests(split.train), is_all_known)
     if stored:
         run = stored.run
         earlier = inputs.training_images(folder, settings.dataset)
@@ -36,8 +35,6 @@ def record_run(settings: Train, split: Split, folder: RunFolder, stored: Resumed
     if start:
         run.start = inputs.model_of(start)
         earlier = inputs.training_images(RunFolder.around(start.path), settings.dataset)
-        step = "" if start.step is None else f" at step {start.step}"
-        log.info(f"Loaded {len(start.tensors):,} tensors from {start.path}{step}")
     folder.results.unlink(missing_ok=True)  # An extended run's old results are not those of its weights.
     run.write(folder)
     folder.write_settings(plain)

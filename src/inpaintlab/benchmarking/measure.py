@@ -11,10 +11,11 @@ from torch import nn
 from inpaintlab.config import devices
 from inpaintlab.config.builders import mask_sampler
 from inpaintlab.config.schema import Benchmark
-from inpaintlab.contracts import Batch, hide
+from inpaintlab.contracts import Batch, hide, shrunk_like
 from inpaintlab.data.training_set import draws
 from inpaintlab.evaluation.cost import count_flops, describe_generator
 from inpaintlab.evaluation.timing import Work, arithmetic_limit, peak_memory, time_in_turn
+from inpaintlab.images.sizes import sides
 from inpaintlab.inference.filling import compile_for_inference
 from inpaintlab.layers.precision import autocast
 from inpaintlab.training.acceleration import Acceleration
@@ -22,6 +23,7 @@ from inpaintlab.training.datamodule import InpaintingData
 from inpaintlab.training.module import InpaintingGAN
 from inpaintlab.training.networks import build_generator
 from inpaintlab.training.provenance import provenance
+from inpaintlab.training.step import generate
 
 SAMPLES = 200  # Images or masks in one timing of the loader.
 PASSES = {"inference": 1, "backward": 3}  # A backward pass costs two forward ones.
@@ -113,10 +115,10 @@ def _print(part: str, timings: dict[str, dict[str, Any]]) -> None:
 
 
 def _batch(settings: Benchmark, device: torch.device) -> Batch:
-    rng, size, count = np.random.default_rng(0), settings.image_size, settings.batch_size
+    rng, size, count = np.random.default_rng(0), sides(settings.image_size), settings.batch_size
     sampler = mask_sampler(settings.mask)
-    image = torch.from_numpy(rng.random((count, size, size, 3), np.float32)).permute(0, 3, 1, 2)
-    mask = torch.from_numpy(np.stack([sampler(size, size, rng) for _ in range(count)]))[:, None].float()
+    image = torch.from_numpy(rng.random((count, *size, 3), np.float32)).permute(0, 3, 1, 2)
+    mask = torch.from_numpy(np.stack([sampler(*size, rng) for _ in range(count)]))[:, None].float()
     return Batch(image.to(device), mask.to(device), torch.arange(count))
 
 
@@ -147,8 +149,8 @@ def _backward(settings: Benchmark, batch: Batch) -> Work:
 
     def work() -> None:
         with autocast(device, settings.precision):
-            stages = call(hide(batch.image, batch.mask), batch.mask)
-        torch.stack([(stage - batch.image).abs().mean() for stage in stages]).sum().backward()
+            stages, _ = generate(call, batch.image, batch.mask, composited=False)
+        torch.stack([(stage - shrunk_like(stage, batch.image)).abs().mean() for stage in stages]).sum().backward()
         generator.zero_grad()
 
     return work
@@ -183,7 +185,7 @@ def _masks(settings: Benchmark) -> Work:
 
     def work() -> None:
         for _ in range(SAMPLES):
-            sampler(settings.image_size, settings.image_size, rng)
+            sampler(*sides(settings.image_size), rng)
 
     return work
 

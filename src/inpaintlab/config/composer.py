@@ -60,6 +60,7 @@ class Composer:
         self.name, self.config_dir = name, config_dir
         self.loader = ConfigLoaderImpl(search_path)
         self.resolved_once: dict[str, Any] = {}  # OmegaConf's cache, so that `${now:...}` is one time for all cells.
+        self.training_images: dict[str, int] = {}  # Of each dataset that `epochs` has been counted for.
         self._masks: dict[str, Any] = {}
 
     def hydra(self) -> Hydra:

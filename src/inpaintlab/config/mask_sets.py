@@ -4,8 +4,9 @@ import logging
 
 from inpaintlab.config.builders import mask_sampler
 from inpaintlab.config.schema import Protocol
+from inpaintlab.data.torch_dataset import Items, has_masks
 from inpaintlab.errors import InpaintlabError
-from inpaintlab.evaluation.cases import GivenMasks
+from inpaintlab.evaluation.cases import GivenMasks, ItemMasks
 from inpaintlab.images.listing import Listing
 from inpaintlab.masks import MaskFolder, Mixture, Sampler
 
@@ -15,6 +16,8 @@ log = logging.getLogger(__name__)
 def mask_sets(protocol: Protocol, images: Listing) -> dict[str, Sampler]:
     """A run's paired masks stand in for the protocol's, if each of the images has one."""
     sets = {name: _for_images(mask_sampler(part), images) for name, part in protocol.masks.items()}
+    if protocol.own_masks == "of the dataset" and isinstance(images, Items) and has_masks(images):
+        return {"given": ItemMasks(images)}
     if not isinstance(protocol.own_masks, dict):
         return sets
     own = _for_images(mask_sampler(protocol.own_masks), images)

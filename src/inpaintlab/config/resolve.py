@@ -1,20 +1,27 @@
 """From a composed config to plain settings: the ablation applied, masks spelled out and paths absolute."""
 
+import math
 import re
+from fractions import Fraction
 from pathlib import Path
 from typing import Any
 
 from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig, OmegaConf, open_dict
 
+from inpaintlab.config.builders import TORCH_DATASETS, build_dataset, takes
 from inpaintlab.config.composer import Composer
 from inpaintlab.config.overrides import Overrides, is_path
 from inpaintlab.errors import InpaintlabError
-from inpaintlab.storage.records import flatten
+from inpaintlab.storage.records import digest, flatten
 
 LABELLED_GROUPS = ("model", "size", "recipe", "dataset", "mask")
 MAY_NAME_A_REPOSITORY = ("checkpoint", "init_from")
 DEFAULT_MASKS = "large"
+RECIPES_OPTIMIZERS = {
+    "torch.optim.Adam": ("betas", "fused"),
+    "inpaintlab.training.muon.Muon": ("momentum", "adam_share"),
+}
 
 Settings = dict[str, Any]
 
@@ -29,11 +36,48 @@ def resolve(composer: Composer, config: DictConfig, overrides: Overrides) -> Set
             config.labels = labels | {"ablation": _apply_ablation(composer, config, overrides)}
         HydraConfig.instance().set_config(config)
         OmegaConf.set_cache(config, composer.resolved_once or OmegaConf.get_cache(config))
+        _choose_own_masks(config, overrides)
+        _steps_from_epochs(composer, config, overrides)
         settings = {str(key): _plain(config, str(key)) for key in config if key != "hydra"}
         composer.resolved_once = OmegaConf.get_cache(config)
         _expand_masks(settings, composer)
     _make_paths_absolute(settings)
+    _fit_optimizer(settings.get("optimizer") or {}, overrides)
     return settings
+
+
+def _choose_own_masks(config: DictConfig, overrides: Overrides) -> None:
+    """A mask that the user has chosen wins over those of a torch Dataset."""
+    dataset = config.get("dataset") or {}
+    if dataset.get("_target_") == TORCH_DATASETS and dataset.get("own_masks") is None:
+        is_default = config.hydra.runtime.choices.get("mask", DEFAULT_MASKS) == DEFAULT_MASKS
+        dataset["own_masks"] = is_default and not any(key.partition(".")[0] == "mask" for key in overrides)
+
+
+def _steps_from_epochs(composer: Composer, config: DictConfig, overrides: Overrides) -> None:
+    """Now, because a schedule may depend on `steps`. A wrong value is left for the schema to refuse."""
+    if "steps" in overrides and config.get("epochs") is not None:
+        if "epochs" in overrides:
+            raise InpaintlabError("steps and epochs both say how long to train. Give one of them.")
+        config.epochs = None
+    try:
+        batches = Fraction(str(config.get("epochs"))) / int(config.batch_size)
+    except (ValueError, TypeError, ZeroDivisionError):
+        return
+    dataset = {"dataset": _plain(config, "dataset")}
+    _make_paths_absolute(dataset)
+    if (key := digest(dataset)) not in composer.training_images:
+        composer.training_images[key] = len(build_dataset(dataset["dataset"]).train)
+    config.steps = max(1, math.ceil(batches * composer.training_images[key]))
+
+
+def _fit_optimizer(optimizer: Settings, overrides: Overrides) -> None:
+    """A recipe's settings for Adam or Muon are dropped where the user has chosen a class that does not take them."""
+    target = str(optimizer.get("_target_"))
+    for recipes_class, keys in RECIPES_OPTIMIZERS.items():
+        for key in keys if target != recipes_class else ():
+            if key in optimizer and f"optimizer.{key}" not in overrides and not takes(target, key):
+                del optimizer[key]
 
 
 def _plain(config: DictConfig, key: str) -> Any:
@@ -128,6 +172,8 @@ def _expand_masks(settings: Settings, composer: Composer) -> None:
         paired = _paired_regime(settings.get("mask") or {})
         if paired and "folder" in protocol["masks"] and not band:
             protocol["own_masks"] = paired | {"root": protocol["masks"]["folder"]["root"]}
+        elif is_default and not band and (settings.get("dataset") or {}).get("own_masks"):
+            protocol["own_masks"] = "of the dataset"
         elif is_default and not band:
             protocol["own_masks"] = dict(paired) if paired else "of the run" if settings.get("checkpoint") else None
 
@@ -135,7 +181,9 @@ def _expand_masks(settings: Settings, composer: Composer) -> None:
 def _make_paths_absolute(node: Any, prefix: str = "") -> None:
     children = node.items() if isinstance(node, dict) else enumerate(node) if isinstance(node, list) else ()
     for key, value in children:
-        if isinstance(value, str) and is_path(f"{prefix}{key}"):
+        # Of a torch Dataset's own arguments, only a `root` on this machine is known to be a path.
+        is_users = prefix.startswith(("dataset.train.", "dataset.val.")) and (key != "root" or "://" in str(value))
+        if isinstance(value, str) and is_path(f"{prefix}{key}") and not is_users:
             if not value:
                 raise InpaintlabError(f"{prefix}{key} is empty")
             path = Path(value).expanduser()

@@ -9,12 +9,14 @@ from typing import Annotated, Any, Literal, Self, TypeVar
 from pydantic import (
     AfterValidator,
     BaseModel,
+    BeforeValidator,
     ConfigDict,
     Field,
     NonNegativeFloat,
     NonNegativeInt,
     PositiveFloat,
     PositiveInt,
+    TypeAdapter,
     ValidationError,
     model_validator,
 )
@@ -26,9 +28,11 @@ from inpaintlab.metrics import names
 
 Part = dict[str, Any]  # `_target_` and its arguments
 Metric = Literal[names.ALL]  # type: ignore[valid-type]
-ImageSize = Annotated[int, Field(ge=16, le=4096)]
-Pretrained = dict[Literal["vgg16", "vgg19", "alexnet", "inception", "dinov2"], str | None]
+Network = Literal["vgg16", "vgg19", "alexnet", "resnet18", "resnet50", "resnet50_ade20k", "inception", "dinov2"]
+Pretrained = dict[Network, str | None]
 Ratio = Annotated[float, Field(ge=0, le=1)]
+
+SIDES = TypeAdapter(list[Annotated[int, Field(ge=16, le=4096)]])
 
 Value = TypeVar("Value")
 OPERATIONAL = object()
@@ -41,6 +45,29 @@ def _rising(band: list[float]) -> list[float]:
     return band
 
 
+def _image_size(size: Any) -> Any:
+    """A square is one number, however it was typed."""
+    try:
+        given = SIDES.validate_python(size if isinstance(size, (list, tuple)) else [size, size])
+    except ValidationError as error:
+        raise ValueError(error.errors()[0]["msg"]) from error
+    if len(given) != 2:
+        raise ValueError("it is one side of a square, or [height,width]")
+    return given[0] if given[0] == given[1] else given
+
+
+def _listed(value: Any) -> Any:
+    return [] if value is None else value if isinstance(value, list) else [value]
+
+
+def _texts(values: list[Any]) -> list[Any]:
+    return [str(value) if type(value) is int else value for value in values]  # A Sequential's layers are numbered.
+
+
+ImageSize = Annotated[int | list[int], BeforeValidator(_image_size)]
+Names = Annotated[list[str], BeforeValidator(_texts), BeforeValidator(_listed)]
+
+
 def _check_loggers(logger: dict[str, Any]) -> dict[str, Any]:
     logger_parts(logger)
     return logger
@@ -50,15 +77,35 @@ class Strict(BaseModel):
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
 
 
+class ExtraMetric(BaseModel):
+    model_config = ConfigDict(extra="allow")
+    higher_is_better: bool
+
+
+def _metric_name(name: str) -> str:
+    if (
+        not name.isidentifier()
+        or name in (*names.ALL, *names.COLUMNS, *names.DISTRIBUTION.values())
+        or name.startswith("fd_dinov2")
+    ):
+        raise ValueError("a metric's name is one word that no built-in metric or column has")
+    return name
+
+
 class Protocol(Strict):
     name: str
     masks: dict[str, Part]
     bands: list[Annotated[list[Ratio], Field(min_length=2, max_length=2), AfterValidator(_rising)]]
     metrics: Annotated[list[Metric], Field(min_length=1)]
+    extra_metrics: dict[Annotated[str, AfterValidator(_metric_name)], ExtraMetric] | None = None
     composited: bool
     seed: NonNegativeInt
-    # Derived: the paired masks of a training run, which stand in for masks that the user has not chosen.
-    own_masks: Part | Literal["of the run"] | None = None
+    # Derived: the masks that belong to the images, which stand in for masks that the user has not chosen.
+    own_masks: Part | Literal["of the run", "of the dataset"] | None = None
+
+    @property
+    def all_metrics(self) -> list[str]:
+        return [*self.metrics, *(self.extra_metrics or ())]
 
 
 class Common(Strict):
@@ -67,7 +114,7 @@ class Common(Strict):
     nodes: Operational[PositiveInt]
     workers: Operational[NonNegativeInt | None]
     runs: Operational[str]
-    allow_class: Operational[str | None]
+    allow_class: Operational[str | list[str] | None]
     pretrained: Operational[Pretrained]
     cluster: Operational[str]
     restart: Operational[bool]
@@ -86,6 +133,7 @@ class Adversarial(Strict):
     weight: NonNegativeFloat
     r1_gamma: NonNegativeFloat
     r1_every: PositiveInt
+    r1_of: Literal["mean", "sum"] | None = None
 
 
 class Learning(Strict):
@@ -96,6 +144,7 @@ class Learning(Strict):
     optimizer: Part
     discriminator: Part | None = None
     discriminator_optimizer: Part | None = None
+    discriminator_augment: dict[str, Any] | None = None
     adversarial: Adversarial | None = None
     schedule: Part | None = None
     seed: Annotated[int, Field(ge=0, lt=2**63)]
@@ -104,6 +153,8 @@ class Learning(Strict):
     composited: bool
     ema_half_life: NonNegativeFloat
     clip_norm: PositiveFloat | None
+    freeze: Names = []
+    sums_stages: Operational[bool] = False  # Derived: a run of format 1 goes on with the loss that it began with.
     precision: Literal["auto", "fp32", "bf16", "fp16"]
     compile: Operational[Literal["auto", True, False]]
     cuda_graphs: Operational[Literal["auto", True, False]] = "auto"
@@ -128,18 +179,23 @@ class Train(Learning, Common):
     run_dir: Operational[str | None]
     study: Operational[str | None]
     init_from: str | None
+    init_only: Names = []
+    init_strict: bool = True
+    init_keep: Annotated[list[Literal["discriminator", "optimizers"]], BeforeValidator(_listed)] = []
+    augment: dict[str, Any] | None = None
     zoom: Annotated[float, Field(ge=1, le=16)]
     flip: bool
     max_unreadable: Operational[NonNegativeInt | None]
     allow_changed_data: Operational[bool]
     allow_changed_code: Operational[bool]
     steps: Operational[PositiveInt]
+    epochs: Operational[PositiveFloat | None] = None
     deterministic: Operational[bool]
     log_every: Operational[PositiveInt | None]
     val_every: Operational[PositiveInt]
     val_images: PositiveInt | None
     test_images: PositiveInt | None
-    monitor: Metric
+    monitor: str
     checkpoint_every: Operational[PositiveInt]
     checkpoint_minutes: Operational[PositiveFloat]
     keep_checkpoints: Operational[NonNegativeInt]
@@ -150,6 +206,12 @@ class Train(Learning, Common):
             raise ValueError("every loss has weight 0, so there is nothing to learn")
         if not self.protocol.masks:
             raise ValueError("protocol.masks names no masks")
+        if self.monitor not in (known := [*names.ALL, *(self.protocol.extra_metrics or ())]):
+            raise ValueError(f"monitor={self.monitor} is not one of {', '.join(known)}")
+        if not self.init_from and (self.init_only or self.init_keep or not self.init_strict):
+            raise ValueError("init_only, init_strict and init_keep say how init_from is loaded, and that is not set")
+        if any((self.discriminator_augment or {}).values()) and not self.discriminator:
+            raise ValueError("discriminator_augment needs a recipe with a discriminator")
         if self.batch_size % (self.devices * self.nodes):
             raise ValueError(
                 f"batch_size={self.batch_size} is the total over all {self.devices * self.nodes} devices, "

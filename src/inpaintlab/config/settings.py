@@ -6,7 +6,7 @@ from typing import Any
 from inpaintlab.config.schema import OPERATIONAL, Common, Train
 
 MASK_FOLDERS = ("inpaintlab.masks.MaskFolder", "inpaintlab.masks.NvidiaTrain")
-DATASET_PLACES = ("dataset.root", "dataset.val_list", "dataset.train_list")
+DATASET_PLACES = ("dataset.root", "dataset.val_list", "dataset.train_list", "dataset.train.root", "dataset.val.root")
 OF_SCORING = ("protocol.", "test_images", "val_images", "monitor")  # These leave the weights as they are.
 OBSERVERS = ("LearningRateMonitor", "DeviceStatsMonitor", "ModelCheckpoint", "ModelSummary", "ProgressBar")
 
@@ -69,12 +69,14 @@ def interventions(settings: Mapping[str, Any]) -> Flat:
 
 def code_parts(settings: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
     """The parts whose code decides a training run's result, by their key. A dataset is known by its images."""
-    parts = {key: settings.get(key) for key in ("model", "optimizer", "schedule", "mask")}
+    parts = {key: settings.get(key) for key in ("model", "optimizer", "schedule", "mask", "augment")}
     parts |= {f"losses.{name}": term for name, term in settings["losses"].items() if term["weight"]}
     parts |= {f"protocol.masks.{name}": part for name, part in settings["protocol"]["masks"].items()}
     if (settings.get("adversarial") or {}).get("weight"):
         parts["discriminator"], parts["adversarial.loss"] = settings["discriminator"], settings["adversarial"]["loss"]
-        parts["discriminator_optimizer"] = settings["optimizer"] | (settings["discriminator_optimizer"] or {})
+        own = {key: value for key, value in (settings["discriminator_optimizer"] or {}).items() if value is not None}
+        parts["discriminator_optimizer"] = own if "_target_" in own else settings["optimizer"] | own
+        parts["discriminator_augment"] = settings.get("discriminator_augment")
     return {key: part for key, part in parts.items() if part}
 
 

@@ -19,9 +19,10 @@ def source_digests(settings: Mapping[str, Any]) -> dict[str, str]:
     digests = {}
     for key, part in code_parts(settings).items():
         modules = {name: text for target in targets_of(part) for name, text in _reachable(target).items()}
-        vgg = settings["pretrained"].get(settings["vgg"]) if key.startswith("losses.") else None
-        if vgg and Path(vgg).is_file():
-            with Path(vgg).open("rb") as file:
+        network = str(part.get("network") or settings["vgg"]).removesuffix("_dilated")
+        weights = settings["pretrained"].get(network) if key.startswith("losses.") else None
+        if weights and Path(weights).is_file():
+            with Path(weights).open("rb") as file:
                 modules["pretrained"] = digest(file.read(PRETRAINED_BYTES))
         digests[key] = digest(modules)
     return digests

@@ -8,7 +8,7 @@ ALLOWED = (
 )
 _REASONS = {
     "max_steps max_epochs min_steps min_epochs limit_train_batches": (
-        "a run is one stream of samples, whose length in generator updates is `steps`"
+        "a run is one stream of samples, whose length is `steps` or `epochs`"
     ),
     "accumulate_grad_batches": (
         "Lightning accumulates for one optimiser only. Raise batch_size, and set micro_batch_size to what fits"
@@ -29,7 +29,7 @@ _REASONS = {
     "overfit_batches reload_dataloaders_every_n_epochs use_distributed_sampler": (
         "each sample follows from the seed and its position in the run, which is what makes a resume exact"
     ),
-    "sync_batchnorm": "it needs Lightning's DDP wrapper, which would reduce both networks in each backward pass",
+    "sync_batchnorm": "batch normalisation always takes its statistics over all ranks",
 }
 REFUSED = {option: reason for options, reason in _REASONS.items() for option in options.split()}
 

@@ -1,8 +1,6 @@
 """Looking through a dataset and its masks for trouble."""
 
 from collections.abc import Callable, Iterator
-from functools import partial
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,7 +8,7 @@ from joblib import Parallel, delayed
 from numpy.typing import NDArray
 from tqdm import tqdm
 
-from inpaintlab.images.decoding import UnreadableImage, read_photo
+from inpaintlab.images.decoding import UnreadableImage
 from inpaintlab.images.holes import Hole, read_hole
 from inpaintlab.images.listing import Listing
 from inpaintlab.images.mask_rule import MaskRule
@@ -20,30 +18,30 @@ from inpaintlab.storage.records import abridge, digest
 CHUNK = 64
 LISTED = 20
 
-Reader = Callable[[Path], Any]
+Reader = Callable[[int], Any]
 
 
-def _pixel_ids(images: Listing, indices: range, read: Reader) -> list[str | UnreadableImage]:
+def _pixel_ids(indices: range, read: Reader) -> list[str | UnreadableImage]:
     ids: list[str | UnreadableImage] = []
     for index in indices:
         try:
-            ids.append(digest(read(images.path(index)).tobytes()))
+            ids.append(digest(read(index).tobytes()))
         except UnreadableImage as error:
             ids.append(UnreadableImage(str(error)))  # Without the traceback, which holds the image.
     return ids
 
 
-def _read_all(images: Listing, kind: str, read: Reader = read_photo) -> Iterator[str | UnreadableImage]:
+def _read_all(images: Listing, kind: str, read: Reader) -> Iterator[str | UnreadableImage]:
     everything = range(len(images))
-    jobs = (delayed(_pixel_ids)(images, everything[start : start + CHUNK], read) for start in everything[::CHUNK])
+    jobs = (delayed(_pixel_ids)(everything[start : start + CHUNK], read) for start in everything[::CHUNK])
     chunks = Parallel(-1, prefer="threads", return_as="generator")(jobs)
     ids = (pixels for chunk in chunks for pixels in chunk)
     yield from tqdm(ids, f"reading {kind}", len(images), leave=False, unit="image", disable=None)
 
 
 def mask_problems(masks: Listing, rule: MaskRule) -> list[str]:
-    read = partial(read_hole, hole=rule)
-    unreadable = [f"\n  {item}" for item in _read_all(masks, "masks", read) if isinstance(item, UnreadableImage)]
+    holes = _read_all(masks, "masks", lambda index: read_hole(masks.path(index), rule))
+    unreadable = [f"\n  {item}" for item in holes if isinstance(item, UnreadableImage)]
     return [f"{len(unreadable):,} masks are unreadable:{abridge(unreadable, LISTED)}"] if unreadable else []
 
 
@@ -53,7 +51,7 @@ def image_problems(train: Listing, val: Listing) -> list[str]:
     validation: dict[str, int] = {}
     for side, images in (("validation", val), ("training", train)):
         unreadable = []
-        for index, pixels in enumerate(_read_all(images, side)):
+        for index, pixels in enumerate(_read_all(images, side, images.photo)):
             if isinstance(pixels, UnreadableImage):
                 unreadable.append(f"\n  {pixels}")
             elif images is val:

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from inpaintlab.data.splits import Split, photos_in
+from inpaintlab.data.torch_dataset import Items
 from inpaintlab.errors import InpaintlabError
 from inpaintlab.images.contents import Digests, among, contents_id, file_digests
 from inpaintlab.images.formats import SUFFIXES
@@ -120,6 +121,8 @@ class RecordedSplit:
 
     def _candidates(self, split: Split, root: Path | None) -> Iterator[tuple[Listing, Listing]]:
         yield split.listed_train, split.val
+        if isinstance(split.val, Items):
+            return
         val = self._known_kinds(split.val)
         yield self._known_kinds(split.listed_train), val
         if split.listed_train.folder != split.val.folder and self._is_of_format_1:

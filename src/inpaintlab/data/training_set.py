@@ -1,52 +1,61 @@
 """Training samples. Each depends only on the seed and its position in the run."""
 
-import os
 from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
 from inpaintlab.contracts import Batch
+from inpaintlab.data.augment import Arrays, Augmenter, crop_and_flip
+from inpaintlab.data.torch_dataset import Items, has_masks
 from inpaintlab.data.unreadable import UnreadableLog
 from inpaintlab.errors import InpaintlabError
-from inpaintlab.images.decoding import Pixels, UnreadableImage, read_photo, resize_shorter_side, size_text
+from inpaintlab.images.decoding import Pixels, UnreadableImage, resize_shorter_side, size_text
 from inpaintlab.images.holes import Hole, read_hole, resize_hole
 from inpaintlab.images.listing import Listing
+from inpaintlab.images.sizes import Size, sides
 from inpaintlab.masks import MaskFolder, Sampler
 from inpaintlab.masks.combining import choose_regime, regimes_of
 
-os.environ.setdefault("NO_ALBUMENTATIONS_UPDATE", "1")  # Otherwise the import calls home.
-import albumentations
-
-ORDER, CROPS, MASKS = range(3)  # Independent streams: changing the masks leaves order and crops alone.
+ORDER, CROPS, MASKS, ITEMS, AUGMENT = range(5)  # Independent streams: changing the masks leaves order and crops alone.
 MAX_REPLACEMENTS = 20
 
 Read = TypeVar("Read")
 
 
 class TrainingSet:
+    """`transforms` are albumentations', and come after the crop and the flip."""
+
     def __init__(
         self,
         images: Listing,
         masks: Sampler,
-        size: int,
+        size: Size,
         seed: int,
         zoom: float = 1.0,
         flip: bool = True,
         unreadable: UnreadableLog | None = None,
+        transforms: Sequence[Any] = (),
     ) -> None:
-        self.images, self.masks, self.size, self.seed, self.zoom = images, masks, size, seed, zoom
+        self.images, self.masks, self.size, self.seed, self.zoom = images, masks, sides(size), seed, zoom
         self.unreadable = unreadable
         folders = [regime for regime in regimes_of(masks) if isinstance(regime, MaskFolder) and regime.paired]
+        if folders and isinstance(images, Items):
+            raise InpaintlabError(
+                "A torch Dataset's items have no names to pair masks by. Return each with its `mask`."
+            )
         self.paired = {folder: folder.partners(images.folder.name, images) for folder in folders}
         for partners in self.paired.values():
             partners.require_all(images)
-        self.augment = albumentations.Compose(
-            [albumentations.RandomCrop(size, size), albumentations.HorizontalFlip(p=0.5 if flip else 0.0)]
-        )
+        self.crop = crop_and_flip(*self.size, flip)
+        self.augment = Augmenter(transforms) if transforms else None
+
+    @property
+    def has_own_masks(self) -> bool:
+        return bool(self.paired) or has_masks(self.images)
 
     def __getitem__(self, draws: Sequence[tuple[int, int]]) -> Batch:
         """(image index, position) pairs -> a batch of bytes, which `to_floats` finishes on the device."""
@@ -64,16 +73,18 @@ class TrainingSet:
             regime = choose_regime(self.masks, np.random.default_rng([self.seed, MASKS, position]))
             own = regime if isinstance(regime, MaskFolder) and regime.paired else None
 
-        def attempt(number: int) -> tuple[Pixels, Hole | None, int]:
+        def attempt(number: int) -> tuple[Arrays, int]:
             chosen = int(rng.integers(len(self.images))) if number else index
-            return *self._crop(chosen, own, rng), chosen
+            return self._cropped(chosen, own, rng, position), chosen
 
-        image, hole, chosen = self._first_readable(attempt)
-        return image, self.drawn_hole(position) if hole is None else hole, chosen
+        arrays, chosen = self._first_readable(attempt)
+        if self.augment:
+            arrays = self.augment(arrays, [self.seed, AUGMENT, position])
+        return arrays["image"], arrays["mask"] > 0 if "mask" in arrays else self.drawn_hole(position), chosen
 
     def drawn_hole(self, position: int) -> Hole:
         rng = np.random.default_rng([self.seed, MASKS, position])
-        return self._first_readable(lambda _: self.masks(self.size, self.size, rng))
+        return self._first_readable(lambda _: self.masks(*self.size, rng))
 
     def _first_readable(self, attempt: Callable[[int], Read]) -> Read:
         for number in range(MAX_REPLACEMENTS):
@@ -85,24 +96,29 @@ class TrainingSet:
                     self.unreadable.add(reason)
         raise InpaintlabError(f"{MAX_REPLACEMENTS} training files in a row were unreadable. The last: {reason}")
 
-    def _crop(self, index: int, own: MaskFolder | None, rng: np.random.Generator) -> tuple[Pixels, Hole | None]:
-        """With the hole, if it is the image's `own`."""
-        side = round(self.size * self.zoom ** rng.random())
+    def _cropped(self, index: int, own: MaskFolder | None, rng: np.random.Generator, position: int) -> Arrays:
+        zoom, hole = self.zoom ** rng.random(), None
+        size = [round(side * zoom) for side in self.size]
+        if isinstance(self.images, Items):
+            photo, hole = self.images.item(index, [self.seed, ITEMS, position])
+        else:
+            photo = self.images.photo(index, at_least=None if own else max(size))
+        arrays = {"image": np.asarray(resize_shorter_side(photo, size))}
+        self.crop.set_random_seed(int(rng.integers(2**63)))
+        if own:
+            hole = self._paired_hole(index, own, photo.size[::-1], rng)
+        if hole is not None:
+            arrays["mask"] = resize_hole(hole, *arrays["image"].shape[:2]).view(np.uint8)
+        return self.crop(**arrays)
+
+    def _paired_hole(self, index: int, own: MaskFolder, shape: tuple[int, ...], rng: np.random.Generator) -> Hole:
         path = self.images.path(index)
-        photo = read_photo(path, at_least=None if own else side)
-        pixels = np.asarray(resize_shorter_side(photo, side))
-        self.augment.set_random_seed(int(rng.integers(2**63)))
-        if not own:
-            return self.augment(image=pixels)["image"], None
         matches = self.paired[own].all_of(self.images.name(index), path)
         mask_path = matches[rng.integers(len(matches))].path
         hole = read_hole(mask_path, own.rule)
-        if hole.shape != photo.size[::-1]:
-            raise InpaintlabError(
-                f"{mask_path} is {size_text(hole.shape)}, but {path} is {size_text(photo.size[::-1])}"
-            )
-        both = self.augment(image=pixels, mask=resize_hole(hole, *pixels.shape[:2]).view(np.uint8))
-        return both["image"], both["mask"] > 0
+        if hole.shape != shape:
+            raise InpaintlabError(f"{mask_path} is {size_text(hole.shape)}, but {path} is {size_text(shape)}")
+        return hole
 
 
 def to_floats(batch: Batch) -> Batch:

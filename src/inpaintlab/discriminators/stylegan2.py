@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from inpaintlab.contracts import Discriminator
+from inpaintlab.images.sizes import Size, sides
 from inpaintlab.layers import ranks
 from inpaintlab.layers.equalised import EqualisedConv, EqualisedLinear
 from inpaintlab.layers.layout import stack_channels
@@ -50,18 +51,19 @@ class ResidualDown(nn.Module):
 
 
 class StyleGAN2(Discriminator):
-    def __init__(self, image_size: int, width: int = 64, max_width: int | None = None, group: int = 4) -> None:
+    def __init__(self, image_size: Size, width: int = 64, max_width: int | None = None, group: int = 4) -> None:
         super().__init__()
         self.group = group
         max_width = max_width or 8 * width
         self.body = nn.Sequential(EqualisedConv(4, width, kernel=1))
-        while image_size >= 8:
+        rows, columns = sides(image_size)
+        while min(rows, columns) >= 8:
             self.body.append(ResidualDown(width, min(2 * width, max_width)))
-            width, image_size = min(2 * width, max_width), image_size // 2
+            width, rows, columns = min(2 * width, max_width), rows // 2, columns // 2
         self.head = nn.Sequential(
             EqualisedConv(width + 1, width),
             nn.Flatten(),
-            EqualisedLinear(width * image_size**2, width, activate=True),
+            EqualisedLinear(width * rows * columns, width, activate=True),
             EqualisedLinear(width, 1),
         )
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]

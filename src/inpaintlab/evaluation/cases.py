@@ -10,13 +10,15 @@ import cv2
 import numpy as np
 from PIL import Image
 
+from inpaintlab.data.torch_dataset import Items
 from inpaintlab.errors import InpaintlabError
-from inpaintlab.images.decoding import Pixels, centre_crop, opened, read_photo, resize_shorter_side, size_text
+from inpaintlab.images.decoding import Pixels, centre_crop, opened, resize_shorter_side, size_text
 from inpaintlab.images.holes import Hole, read_hole, resize_hole
 from inpaintlab.images.index import hash_of, key_of
 from inpaintlab.images.listing import Listing
 from inpaintlab.images.mask_rule import MaskRule
 from inpaintlab.images.pairing import Partners
+from inpaintlab.images.sizes import Size, sides
 from inpaintlab.masks import Sampler
 from inpaintlab.masks.combining import choose_regime, regimes_of
 from inpaintlab.storage.records import abridge
@@ -53,16 +55,34 @@ class GivenMasks:
 
 
 @dataclass(frozen=True)
+class ItemMasks:
+    """The masks that a torch Dataset returns with its images."""
+
+    items: Items
+
+    def __call__(self, height: int, width: int, rng: np.random.Generator) -> Hole:
+        """Any of them, to see what they look like."""
+        index = int(rng.integers(len(self.items)))
+        return resize_hole(_required(self.items.item(index).hole, self.items.path(index)), height, width)
+
+
+def _required(hole: Hole | None, path: Path) -> Hole:
+    if hole is None:
+        raise InpaintlabError(f"{path} has no mask, as the first item has. Give each one, or set protocol.masks.")
+    return hole
+
+
+@dataclass(frozen=True)
 class Cases:
     """`size` None keeps each image as it is. `fill` runs in the loader, for sources that need no device."""
 
     images: Listing
     mask_sets: Mapping[str, Sampler]
-    size: int | None
+    size: Size | None
     seed: int
     fill: Callable[[Case], Pixels | None] | None = None
     whole: bool = False  # Photos with their own masks are not cropped,
-    whole_size: int | None = None  # and are resized only to this shorter side.
+    whole_size: Size | None = None  # and are resized only to this shorter side.
 
     def __post_init__(self) -> None:
         for masks in self._given():
@@ -72,16 +92,23 @@ class Cases:
         regimes = (regime for masks in self.mask_sets.values() for regime in regimes_of(masks))
         return [regime for regime in regimes if isinstance(regime, GivenMasks)]
 
-    def keeping_every_hole(self, size: int | None = None) -> "Cases":
+    def keeping_every_hole(self, size: Size | None = None) -> "Cases":
         """Whole photos, where the centre crop would cut a mask that was made for one of them."""
-        for masks in self._given() if self.size else ():
+        if not self.size:
+            return self
+        rows, columns = sides(self.size)
+        if any(isinstance(masks, ItemMasks) for masks in self.mask_sets.values()):
+            sizes = (self.images.photo(index).size for index in range(len(self.images)))
+            is_cut = any(width * rows != height * columns for width, height in sizes)
+            return replace(self, whole=True, whole_size=size) if is_cut else self
+        for masks in self._given():
             for index in range(len(self.images)):
                 path = self.images.path(index)
                 width, height = _size_of(path)
-                if width == height:
+                if width * rows == height * columns:
                     continue
                 matches = masks.partners.all_of(self.images.name(index), path)
-                if any(_size_of(match.path) != (self.size, self.size) for match in matches):
+                if any(_size_of(match.path) != (columns, rows) for match in matches):
                     return replace(self, whole=True, whole_size=size)
         return self
 
@@ -111,7 +138,7 @@ class Cases:
 
     def _cases_of(self, index: int) -> list[Case]:
         name, path = self.images.name(index), self.images.path(index)
-        photo = read_photo(path)
+        photo, own = self.images.item(index) if isinstance(self.images, Items) else (self.images.photo(index), None)
         cropped = cache(lambda: self._crop(_resized(photo, self.size)))
 
         def with_own_masks(masks: GivenMasks) -> Iterator[tuple[str, Pixels, Hole]]:
@@ -130,6 +157,8 @@ class Cases:
             masks, rng = self._regime(mask_set, name)
             if isinstance(masks, GivenMasks):
                 framed = list(with_own_masks(masks))
+            elif isinstance(masks, ItemMasks):
+                framed = [(name, *self._framed(photo, _required(own, path)))]
             else:
                 framed = [(name, cropped(), masks(*cropped().shape[:2], rng))]  # type: ignore[call-arg]
             for case_name, image, hole in framed:
@@ -149,7 +178,7 @@ class Cases:
         return np.ascontiguousarray(centre_crop(array, self.size)) if self.size else array
 
 
-def _resized(photo: Image.Image, side: int | None) -> Pixels:
+def _resized(photo: Image.Image, side: Size | None) -> Pixels:
     return np.asarray(resize_shorter_side(photo, side) if side else photo)
 
 

@@ -8,6 +8,8 @@ import torch
 from torch import nn
 from torch.utils.flop_counter import FlopCounterMode
 
+from inpaintlab.images.sizes import Size, sides
+
 
 def _attention_flops(query: Any, key: Any, value: Any, *_: Any, **__: Any) -> int:
     return 2 * math.prod(query[:-1]) * key[-2] * (query[-1] + value[-1])
@@ -21,10 +23,10 @@ def count_flops(work: Callable[[], Any]) -> int:
     return counter.get_total_flops()
 
 
-def describe_generator(generator: nn.Module, size: int) -> dict[str, Any]:
+def describe_generator(generator: nn.Module, size: Size) -> dict[str, Any]:
     """GMAC are those of one image."""
     parameter = next(generator.parameters())
-    image = torch.zeros(1, 4, size, size, device=parameter.device)
+    image = torch.zeros(1, 4, *sides(size), device=parameter.device)
     frozen = {name: value.detach() for name, value in generator.named_parameters()}
     with torch.no_grad():
         flops = count_flops(lambda: torch.func.functional_call(generator, frozen, (image[:, :3], image[:, 3:])))

@@ -8,6 +8,7 @@ from itertools import groupby
 import numpy as np
 import torch
 import torch.distributed as dist
+import torch.nn.functional as F
 from numpy.typing import NDArray
 from torch import Tensor, nn
 from tqdm import tqdm
@@ -20,7 +21,9 @@ from inpaintlab.evaluation.feature_cache import FeatureCache
 from inpaintlab.evaluation.scorers import Scorers
 from inpaintlab.images.decoding import Pixels
 from inpaintlab.images.pictures import show_hole
+from inpaintlab.images.sizes import Size, sides
 from inpaintlab.inference.filling import Filler, cpu_batch_size
+from inpaintlab.inference.noise import Repeatable
 from inpaintlab.layers.precision import full_precision
 from inpaintlab.masks.combining import hole_ratio
 from inpaintlab.storage.records import digest
@@ -101,6 +104,7 @@ class Evaluator:
             name: FeatureCache([self.scorers.weight_ids[name], images_id, self.cases.size, device.type])
             for name in self.scorers.embeddings
         }
+        self._repeatable: Repeatable | None = None
         self._scores: list[Score] = []
         self._pictured: list[Score] = []
         self.scorers.to(device)
@@ -134,12 +138,14 @@ class Evaluator:
         mask = torch.from_numpy(np.stack([case.hole for case in cases])).to(device)[:, None].float()
         if generator is None:
             stages = [_to_tensor([case.filled for case in cases], device)]  # type: ignore[misc]
-        elif self.cases.size and target.shape[2:] != (self.cases.size, self.cases.size):
+        elif self.cases.size and target.shape[2:] != sides(self.cases.size):
             stages = [_to_tensor(self._predict(cases, generator, self.cases.size, device), device)]
         else:
-            stages = list(generator(hide(target, mask), mask))
+            self._repeatable = self._repeatable or Repeatable(generator, self.cases.seed)
+            stages = list(self._repeatable(hide(target, mask), mask))
             if not stages[-1].isfinite().all():
                 raise InpaintlabError(f"The generator's output is not finite, in the batch of {cases[0].path}")
+            stages = [F.interpolate(stage, target.shape[2:]) for stage in stages[:-1]] + stages[-1:]
             stages = [(stage.float().clamp(0, 1) * 255).round() / 255 for stage in stages]
         changed = ((stages[-1] - target).abs().amax(1, keepdim=True) > 0.15) * (1 - mask)
         known_changed = (changed.sum((1, 2, 3)) / (1 - mask).sum((1, 2, 3)).clamp_min(1)).tolist()
@@ -173,18 +179,19 @@ class Evaluator:
                 real |= zip(absent, embed(target[list(absent.values())]).cpu().numpy().copy())
             for score, filled in zip(scores, embed(output).cpu().numpy().copy()):
                 score.real[name], score.filled[name] = real[score.image_id], filled  # type: ignore[assignment]
+        for name in self.scorers.extra_sets:
+            for score, *both in zip(scores, *(self.scorers.features(name, each, mask) for each in (target, output))):
+                score.real[name], score.filled[name] = both
         return scores
 
-    def _predict(self, cases: list[Case], generator: nn.Module, size: int, device: torch.device) -> list[Pixels]:
+    def _predict(self, cases: list[Case], generator: nn.Module, size: Size, device: torch.device) -> list[Pixels]:
         """Whole photos are filled as `predict` fills them."""
         if not self.composited:
             raise InpaintlabError(
                 f"{cases[0].path} is filled in crops, so there is no raw output for protocol.composited=false to score"
             )
         filled = [case.image.copy() for case in cases]
-        Filler(generator, size, device, "fp32", False).fill(
-            [(pixels, case.hole) for pixels, case in zip(filled, cases)]
-        )
+        Filler(generator, size, device, seed=self.cases.seed).fill(zip(filled, (case.hole for case in cases)))
         return filled
 
 

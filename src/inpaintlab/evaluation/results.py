@@ -14,7 +14,7 @@ from inpaintlab.evaluation.evaluator import FIRST_PICTURES, Evaluator, Score, wi
 from inpaintlab.evaluation.scorers import Scorers
 from inpaintlab.images.contents import among, file_digests
 from inpaintlab.images.pictures import grid, save_png
-from inpaintlab.metrics.distribution import compare_sets
+from inpaintlab.images.sizes import Size, sides
 from inpaintlab.storage.atomic import write_json, write_text
 from inpaintlab.storage.records import FORMAT_VERSION, digest
 from inpaintlab.storage.tables import write_table
@@ -35,14 +35,13 @@ def _group(scores: Sequence[Score], scorers: Scorers, with_sets: bool = True) ->
     for name in scores[0].values if scores else ():
         by_case = np.bincount(case_of_score, [score.values[name] for score in scores]) / np.bincount(case_of_score)
         group["metrics"][name], group["intervals"][name] = float(by_case.mean()), _interval(by_case, photo_of_case)
-    for network in scorers.embeddings if scores and with_sets else ():
-        reported = scorers.set_metrics(network)
-        real = np.stack([score.real[network] for score in scores])
-        filled = np.stack([score.filled[network] for score in scores])
-        for name, value in compare_sets(real, filled, reported).items():
-            group["metrics"][reported[name]] = None if isinstance(value, str) else value
+    for source in scores[0].real if scores and with_sets else ():
+        real = np.stack([score.real[source] for score in scores])
+        filled = np.stack([score.filled[source] for score in scores])
+        for name, value in scorers.compare(source, real, filled).items():
+            group["metrics"][name] = None if isinstance(value, str) else value
             if isinstance(value, str):
-                group["unavailable"][reported[name]] = value
+                group["unavailable"][name] = value
     return group
 
 
@@ -111,6 +110,7 @@ def describe_results(
     """`training` is None for what is no model of ours."""
     summary, scored = summarise(scores, evaluator.scorers, bands), with_holes(scores)
     protocol = describe_protocol(evaluator, scored)
+    extras = {name: extra.settings for name, extra in evaluator.scorers.extras.items()}
     return {
         "format_version": FORMAT_VERSION,
         "protocol_id": digest(protocol),
@@ -121,6 +121,7 @@ def describe_results(
             "name": name,
             **protocol,
             "seed": evaluator.cases.seed,
+            **({"extra_metrics": extras} if extras else {}),
             **evaluator.cases.framing(),
             "folder": str(evaluator.cases.images.folder),
         },
@@ -143,10 +144,10 @@ def write_results(folder: Path, results: Mapping[str, Any], scores: Sequence[Sco
     write_json(folder / "results.json", {**results, "pictures": pictures})
 
 
-def sample_sheet(scores: Sequence[Score], side: int) -> Image.Image:
+def sample_sheet(scores: Sequence[Score], size: Size) -> Image.Image:
     """The first images under the last mask set. Photos that are scored whole come in any shape, so they are padded."""
     rows = [s.pictures for s in scores if s.index < FIRST_PICTURES and s.mask_set == scores[-1].mask_set]
-    return grid([[np.asarray(ImageOps.pad(Image.fromarray(p), (side, side))) for p in row] for row in rows if row])
+    return grid([[np.asarray(ImageOps.pad(Image.fromarray(p), sides(size)[::-1])) for p in row] for row in rows if row])
 
 
 def _write_pictures(folder: Path, scores: Sequence[Score]) -> dict[str, list[dict[str, str]]]:

@@ -5,10 +5,10 @@ from collections.abc import Collection
 import torch
 from torch import Tensor, nn
 
-from inpaintlab.errors import InpaintlabError
-from inpaintlab.features.pretrained import Files, ImageNetInput, load_part, weights_file
+from inpaintlab.features.pretrained import Files, ImageNetInput, layers_up_to, load_part, weights_file
 
 VGG_DEPTHS = {"vgg16": (2, 2, 3, 3, 3), "vgg19": (2, 2, 4, 4, 4)}
+CLASSIFIERS = (*VGG_DEPTHS, "alexnet")
 
 
 def _vgg(name: str) -> dict[str, nn.Module]:
@@ -37,10 +37,7 @@ class LayerFeatures(nn.Module):
         super().__init__()
         with torch.device("meta"):
             known = _alexnet() if name == "alexnet" else _vgg(name)
-        if unknown := set(layers) - set(known):
-            raise InpaintlabError(f"{name} has no layer {', '.join(sorted(unknown))}. It has {', '.join(known)}.")
-        self.wanted = set(layers)
-        self.names = list(known)[: 1 + max(list(known).index(layer) for layer in layers)]
+        self.wanted, self.names = set(layers), layers_up_to(layers, list(known), name)
         for before, layer in zip(self.names, self.names[1:]):
             if isinstance(known[layer], nn.ReLU):
                 known[layer] = nn.ReLU(inplace=before not in self.wanted)

@@ -2,7 +2,7 @@
 
 import hashlib
 import pickle
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 
 import torch
@@ -12,7 +12,13 @@ from torch import Tensor, nn
 
 from inpaintlab.errors import InpaintlabError
 
-HUB_MODELS = {"vgg16": "timm/vgg16.tv_in1k", "vgg19": "timm/vgg19.tv_in1k", "dinov2": "facebook/dinov2-small"}
+HUB_MODELS = {
+    "vgg16": "timm/vgg16.tv_in1k",
+    "vgg19": "timm/vgg19.tv_in1k",
+    "resnet18": "timm/resnet18.a1_in1k",
+    "resnet50": "timm/resnet50.a1_in1k",
+    "dinov2": "facebook/dinov2-small",
+}
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 REMEDIES = {"vgg19": ", or train with vgg=vgg16"}
 
@@ -24,6 +30,8 @@ def weights_file(name: str, files: Files) -> Path:
         if not Path(named).exists():
             raise InpaintlabError(f"pretrained.{name}: {named} does not exist")
         return Path(named)
+    if name == "resnet50_ade20k":
+        raise InpaintlabError(f"The Hub lacks {name}. Name MIT CSAIL's encoder_epoch_20.pth: pretrained.{name}=FILE")
     try:
         return _download(name)
     except Exception as error:  # The hub client, its HTTP library and urllib share no base class.
@@ -65,12 +73,21 @@ def read_tensors(path: Path) -> dict[str, Tensor]:
 
 def load_part(network: nn.Module, path: Path, name: str) -> None:
     """Loads and freezes `network`. The file may hold more, such as a classifier, but not less."""
-    tensors = read_tensors(path)
+    # Older files do not count the batches that their normalisation has seen.
+    counters = {key: torch.tensor(0) for key in network.state_dict() if key.endswith(".num_batches_tracked")}
+    tensors = counters | read_tensors(path)
     for key, own in network.state_dict().items():
         if key not in tensors or tensors[key].shape != own.shape:
             raise InpaintlabError(f"{path} does not hold {name} weights: {key} is missing or has another shape")
     network.load_state_dict({key: tensors[key].float().clone() for key in network.state_dict()}, assign=True)
     network.requires_grad_(False).eval()
+
+
+def layers_up_to(wanted: Collection[str], known: list[str], name: str) -> list[str]:
+    """Those that must be built to reach all that are wanted."""
+    if unknown := set(wanted) - set(known):
+        raise InpaintlabError(f"{name} has no layer {', '.join(sorted(unknown))}. It has {', '.join(known)}.")
+    return known[: 1 + max(map(known.index, wanted))]
 
 
 def weights_id(network: nn.Module) -> str:

@@ -47,6 +47,8 @@ def file_digests(images: Listing, thorough: bool = False) -> Digests:
     Files that are added, removed or renamed into place change their folder, which is always noticed. In a listing of
     more than CHECKED_AT_ONCE, only `thorough` is sure to notice a file that was rewritten in place.
     """
+    if (own := images.own_digests()) is not None:
+        return own
     if thorough or id(images) not in _of_listing:
         _of_listing[id(images)] = _look_up(images, thorough)
         weakref.finalize(images, _of_listing.pop, id(images), None)

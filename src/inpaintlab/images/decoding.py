@@ -13,6 +13,7 @@ from PIL import Image, TiffImagePlugin, UnidentifiedImageError
 from inpaintlab.errors import InpaintlabError
 from inpaintlab.images.depth import SAMPLES, Tag, deep_grey, is_garbled_by_pillow, stand_in, tiff_stand_in
 from inpaintlab.images.formats import MAX_PIXELS
+from inpaintlab.images.sizes import Size, sides
 
 Pixels = NDArray[np.uint8]
 
@@ -100,17 +101,20 @@ def read_photo(source: Path | IO[bytes], at_least: int | None = None, name: obje
         return photo
 
 
-def resize_shorter_side(image: Image.Image, side: int) -> Image.Image:
-    scale = side / min(image.size)
+def resize_shorter_side(image: Image.Image, side: Size) -> Image.Image:
+    """To a height and a width, it is resized so that it just covers them."""
+    height, width = sides(side)
+    scale = max(height / image.height, width / image.width)
     size = round(image.width * scale), round(image.height * scale)
     if size[0] * size[1] > MAX_PIXELS:
         raise UnreadableImage(f"An image of {image.width}×{image.height} is too narrow to resize to {side}")
     return image if size == image.size else image.resize(size, Image.Resampling.BICUBIC)
 
 
-def centre_crop(array: NDArray, side: int) -> NDArray:
-    top, left = (array.shape[0] - side) // 2, (array.shape[1] - side) // 2
-    return array[top : top + side, left : left + side]
+def centre_crop(array: NDArray, size: Size) -> NDArray:
+    height, width = sides(size)
+    top, left = (array.shape[0] - height) // 2, (array.shape[1] - width) // 2
+    return array[top : top + height, left : left + width]
 
 
 def size_text(shape: tuple[int, ...]) -> str:

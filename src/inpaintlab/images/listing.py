@@ -8,8 +8,10 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
+from PIL import Image
 
 from inpaintlab.errors import InpaintlabError
+from inpaintlab.images.decoding import read_photo
 from inpaintlab.images.formats import is_image_name
 from inpaintlab.images.index import current_index
 from inpaintlab.images.layouts import MASK, OTHER
@@ -39,6 +41,9 @@ class Listing:
     def path(self, index: int) -> Path:
         return self.folder / self.name(index)
 
+    def photo(self, index: int, at_least: int | None = None) -> Image.Image:
+        return read_photo(self.path(index), at_least)
+
     def names(self) -> list[str]:
         # Given NumPy's array, pyarrow would import pandas where it is installed.
         rows = pa.Array.from_buffers(
@@ -48,6 +53,10 @@ class Listing:
 
     def hashes(self) -> NDArray[np.uint64]:
         return self._column("hash", np.uint64)
+
+    def own_digests(self) -> NDArray[np.uint64] | None:
+        """Of images that are no files."""
+        return None
 
     def shares_key(self) -> NDArray[np.bool_]:
         """Which names differ from another only in their suffix."""

@@ -8,6 +8,8 @@ import cv2
 import numpy as np
 
 from inpaintlab.images.holes import Hole
+from inpaintlab.images.sizes import Size
+from inpaintlab.images.sizes import sides as sides_of
 
 CONTEXT = 2.0  # A crop's side over its hole's extent.
 CORE = 0.6  # The share of a crop's side that it fills; the rest is context.
@@ -41,12 +43,13 @@ def _tiles(start: int, length: int, side: int, limit: int) -> list[slice]:
     return [_around(first, last, side, limit) for first, last in pairwise(edges)]
 
 
-def plan_crops(hole: Hole, size: int) -> list[Crop]:
-    """Crops of at least `size`, larger only for holes that need more context than that."""
-    height, width = hole.shape
+def plan_crops(hole: Hole, image_size: Size) -> list[Crop]:
+    """Crops of at least `image_size` and of its shape, larger only for holes that need more context than that."""
+    (height, width), (least_height, least_width) = hole.shape, sides_of(image_size)
+    size = min(least_height, least_width)
     if not hole.any():
         return []
-    if max(height, width) <= size:
+    if height <= least_height and width <= least_width:
         return [Crop((slice(0, height), slice(0, width)), hole)]
     left, top, across, down = cv2.boundingRect(hole.view(np.uint8))
     bounds = slice(top, top + down), slice(left, left + across)
@@ -66,8 +69,9 @@ def plan_crops(hole: Hole, size: int) -> list[Crop]:
         if not waiting[top + y : top + y + h, left + x : left + x + w].any():
             continue
         side = int(sides[label])
-        for rows, columns in product(_tiles(top + y, h, side, height), _tiles(left + x, w, side, width)):
-            core = _core(rows, height, side), _core(columns, width, side)
+        tall, wide = side * least_height // size, side * least_width // size
+        for rows, columns in product(_tiles(top + y, h, tall, height), _tiles(left + x, w, wide, width)):
+            core = _core(rows, height, tall), _core(columns, width, wide)
             fills = np.zeros(waiting[rows, columns].shape, bool)
             wanted = waiting[rows, columns][core]
             fills[core] = (wanted * SIMILAR_SCALE >= side) & (wanted <= side)

@@ -1,8 +1,9 @@
-"""Filling the holes of arrays of any size and depth with a generator of one size."""
+"""Filling the holes of arrays of any size and depth with a generator that was trained at one size."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from itertools import islice
+from itertools import groupby, islice
 
 import cv2
 import numpy as np
@@ -12,21 +13,41 @@ from torch import nn
 
 from inpaintlab.errors import InpaintlabError
 from inpaintlab.images.holes import Hole
+from inpaintlab.images.sizes import Size, sides
 from inpaintlab.inference import seams
 from inpaintlab.inference.crops import Crop, plan_crops
+from inpaintlab.inference.noise import Repeatable
+from inpaintlab.inference.weights import MAX_IMAGE_SIZE
 from inpaintlab.layers.precision import autocast
 
 GPU_BATCH = 8
+LARGEST = 2048  # The longest side that a generator may ask for. `max_size` can go higher.
 CPU_BATCH_PIXELS = 256 * 256  # Larger batches are slower on a CPU: they fall out of its cache.
 
 
-def cpu_batch_size(image_size: int) -> int:
-    return max(1, CPU_BATCH_PIXELS // image_size**2)
+def cpu_batch_size(image_size: Size) -> int:
+    return max(1, CPU_BATCH_PIXELS // math.prod(sides(image_size)))
+
+
+@dataclass(frozen=True)
+class Canvas:
+    """The sizes at which a generator runs: its training size and, if it holds up above that, larger ones."""
+
+    least: tuple[int, int]
+    scale: float
+    multiple: int
+
+    def shrink_for(self, shape: tuple[int, ...]) -> float:
+        most = (max(side, int(side * self.scale) // self.multiple * self.multiple) for side in self.least)
+        return max(1.0, *(side / limit for side, limit in zip(shape, most)))
+
+    def around(self, *shape: int) -> list[int]:
+        return [max(least, side + -side % self.multiple) for side, least in zip(shape, self.least)]
 
 
 @dataclass(frozen=True)
 class Patch:
-    """A crop as the generator takes it: `scaled` pixels at the top left, mirrored out to a square."""
+    """A crop as the generator takes it: `scaled` pixels at the top left, mirrored out to the canvas."""
 
     planes: NDArray
     gap: Hole  # The whole hole within the crop, at the photo's scale.
@@ -40,18 +61,19 @@ def _white(planes: NDArray) -> float:
     return float(np.iinfo(planes.dtype).max) if planes.dtype.kind == "u" else 1.0
 
 
-def _patch(planes: NDArray, hole: Hole, crop: Crop, size: int) -> Patch:
+def _patch(planes: NDArray, hole: Hole, crop: Crop, canvas: Canvas) -> Patch:
     # The hole is emptied before any resizing, so nothing that was in it can reach the generator.
     gap = hole[crop.box]
     known = np.where(gap[..., None], planes.dtype.type(0), planes[crop.box])
-    shrink = max(1.0, max(gap.shape) / size)
+    shrink = canvas.shrink_for(gap.shape)
     height, width = (max(1, round(side / shrink)) for side in gap.shape)
     if shrink > 1:
         known = known.astype(np.float32) if known.dtype.kind == "f" else known
         known = cv2.resize(known, (width, height), interpolation=cv2.INTER_AREA).reshape(height, width, -1)
         gap = cv2.resize(gap.astype(np.float32), (width, height), interpolation=cv2.INTER_AREA) > 0
     masked = np.where(gap[..., None], 0, known.astype(np.float32) / np.float32(_white(planes)))
-    padding = ((0, size - height), (0, size - width), (0, 0))
+    rows, columns = canvas.around(height, width)
+    padding = ((0, rows - height), (0, columns - width), (0, 0))
     masked = np.pad(np.broadcast_to(masked, (height, width, 3)), padding, mode="symmetric")
     return Patch(
         planes, hole[crop.box], crop, (height, width), masked, np.pad(gap[..., None], padding, mode="symmetric")
@@ -76,33 +98,50 @@ def _paste(patch: Patch, output: NDArray) -> None:
 
 
 class Filler:
-    def __init__(self, generator: nn.Module, size: int, device: torch.device, precision: str, compile: bool) -> None:
+    """`max_size` is the longest side at which the generator is run. By default its `largest_scale` decides."""
+
+    def __init__(
+        self,
+        generator: nn.Module,
+        size: Size,
+        device: torch.device,
+        precision: str = "fp32",
+        compile: bool = False,
+        seed: int = 0,
+        max_size: int | None = None,
+    ) -> None:
         self.generator, self.size, self.device, self.precision = generator.to(device), size, device, precision
-        self.compiled = compile
-        self.call = compile_for_inference(generator) if compile else generator
+        longest = max(sides(size))
+        if max_size is not None and not longest <= max_size <= MAX_IMAGE_SIZE:
+            raise InpaintlabError(f"max_size must lie between the training size, {longest}, and {MAX_IMAGE_SIZE}")
+        scale = max_size / longest if max_size else min(getattr(generator, "largest_scale", 1), LARGEST / longest)
+        self.canvas = Canvas(sides(size), scale, getattr(generator, "size_multiple", 1))
+        self.eager = Repeatable(generator, seed)
+        self.compiled = Repeatable(compile_for_inference(generator), seed) if compile else None
         self.batch_size = cpu_batch_size(size) if device.type == "cpu" else GPU_BATCH
 
     def fill(self, jobs: Iterable[tuple[NDArray, Hole]]) -> None:
-        """Fills each (H, W, 1 or 3) array in place. Crops of different arrays share batches."""
-        patches = self._patches(jobs)
-        while batch := list(islice(patches, self.batch_size)):
-            for patch, output in zip(batch, self._generate(batch)):
-                _paste(patch, output)
+        """Fills each (H, W, 1 or 3) array in place. Crops of the training size share batches, whatever their array."""
+        for shape, patches in groupby(self._patches(jobs), lambda patch: patch.masked.shape[:2]):
+            while batch := list(islice(patches, self.batch_size if shape == self.canvas.least else 1)):
+                for patch, output in zip(batch, self._generate(batch)):
+                    _paste(patch, output)
 
     def _patches(self, jobs: Iterable[tuple[NDArray, Hole]]) -> Iterator[Patch]:
         for planes, hole in jobs:
             for crop in plan_crops(hole, self.size):
-                yield _patch(planes, hole, crop, self.size)
+                yield _patch(planes, hole, crop, self.canvas)
 
     def _generate(self, batch: list[Patch]) -> NDArray:
-        if self.compiled:  # One shape, so one compilation.
-            batch = batch + batch[-1:] * (self.batch_size - len(batch))
+        call = self.eager
+        if self.compiled and batch[0].masked.shape[:2] == self.canvas.least:  # One shape, so one compilation.
+            call, batch = self.compiled, batch + batch[-1:] * (self.batch_size - len(batch))
         masked, mask = (
             torch.from_numpy(np.stack(arrays)).to(self.device).permute(0, 3, 1, 2).float()
             for arrays in zip(*((patch.masked, patch.hole) for patch in batch))
         )
         with torch.no_grad(), autocast(self.device, self.precision):
-            output = self.call(masked, mask)[-1].float()
+            output = call(masked, mask)[-1].float()
         if not output.isfinite().all():
             raise InpaintlabError("The generator's output is not finite. Are the known pixels, and its weights?")
         return output.permute(0, 2, 3, 1).cpu().numpy()

@@ -11,13 +11,15 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from inpaintlab.errors import InpaintlabError
+from inpaintlab.images.arrays import read_mask, to_numpy
 from inpaintlab.images.decoding import size_text
 from inpaintlab.images.depth import WHITE, is_cut_to_8_bits, is_garbled_by_pillow, rescaled
 from inpaintlab.images.formats import MAX_PIXELS
-from inpaintlab.images.holes import Hole, hole_of_image, hole_of_levels, read_hole
+from inpaintlab.images.holes import Hole
 from inpaintlab.images.mask_rule import Labels, MaskRule
 from inpaintlab.inference.filling import Filler
 from inpaintlab.inference.photo import Photo, colour_of
+from inpaintlab.inference.trust import Allowed
 from inpaintlab.inference.weights import read_weights
 from inpaintlab.layers.precision import resolve_precision
 from inpaintlab.masks.combining import hole_ratio
@@ -31,9 +33,21 @@ def load(
     device: str | torch.device = "cpu",
     precision: str = "fp32",
     compile: bool = False,
-    allow_class: str | None = None,
+    allow_class: Allowed = None,
+    seed: int = 0,
+    max_size: int | None = None,
 ) -> "Inpainter":
-    """`run` is a run folder, a checkpoint, a weights file or a Hugging Face repository."""
+    """A trained model, ready to fill photos.
+
+    Args:
+        run: a run folder, a checkpoint, a weights file or a Hugging Face repository.
+        device, precision, compile: as `predict`'s options.
+        allow_class: the class, or a list of those, from outside inpaintlab that the file may build.
+        seed: of the noise, for a generator that draws any.
+        max_size: the longest side at which the generator is run. By default the model says how far it holds up.
+    """
+    if seed < 0:
+        raise InpaintlabError(f"seed must be 0 or more, not {seed}")
     try:
         place = torch.device(("cuda" if torch.cuda.is_available() else "cpu") if device == "auto" else device)
         torch.empty(0, device=place)
@@ -41,7 +55,8 @@ def load(
         raise InpaintlabError(f"The device {device} cannot be used: {str(error).splitlines()[0]}") from error
     precision = resolve_precision(precision, place)
     weights = read_weights(run)
-    return Inpainter(Filler(weights.build(allow_class), weights.architecture.image_size, place, precision, compile))
+    generator, size = weights.build(allow_class), weights.architecture.image_size
+    return Inpainter(Filler(generator, size, place, precision, compile, seed, max_size))
 
 
 class Inpainter:
@@ -71,7 +86,7 @@ class Inpainter:
         rule = MaskRule.of(hole, labels)
         if isinstance(image, str | Path | Image.Image):
             photo = _photo_of(image) if isinstance(image, Image.Image) else Photo.read(Path(image))
-            self.filler.fill(photo.jobs(fit_hole(_read_mask(mask, rule), photo.pixels, dilate)))
+            self.filler.fill(photo.jobs(fit_hole(read_mask(mask, rule), photo.pixels, dilate)))
             if isinstance(image, Image.Image) and 8 < photo.bits < 16:  # Pillow holds a 12-bit TIFF as 0 to 4095.
                 photo.pixels[:] = rescaled(photo.pixels, WHITE, 2**photo.bits - 1)
             return photo.image() if photo.fits_pillow() else photo.stored()
@@ -81,7 +96,7 @@ class Inpainter:
             return pixels
         if not isinstance(image, torch.Tensor) or not 2 <= image.ndim <= 4:
             raise InpaintlabError("An image is a path, a PIL image, an array, or a tensor of 2 to 4 dimensions")
-        values = _to_numpy(image).copy()
+        values = to_numpy(image).copy()
         batch = np.moveaxis(values[(None,) * (4 - values.ndim)], 1, -1)
         one_each = image.ndim == 4 and getattr(mask, "ndim", 0) > 2 and len(mask) == len(batch)
         self._fill_arrays(list(batch), list(mask) if one_each else [mask] * len(batch), rule, dilate)
@@ -98,7 +113,7 @@ class Inpainter:
             if pixels.dtype not in (np.uint8, np.uint16) and pixels.dtype.kind != "f":
                 raise InpaintlabError(f"An image holds uint8, uint16 or floats, not {pixels.dtype}")
             _require_size(pixels.shape)
-            gap, colour = fit_hole(_read_mask(mask, rule), pixels, dilate), colour_of(pixels)
+            gap, colour = fit_hole(read_mask(mask, rule), pixels, dilate), colour_of(pixels)
             if colour.dtype.kind == "f" and (~((colour >= -0.05) & (colour <= 1.05)).all(2) & ~gap).any():
                 raise InpaintlabError("A float image's known pixels must lie in [0, 1]")
             jobs.append((colour, gap))
@@ -118,38 +133,6 @@ def _photo_of(image: Image.Image) -> Photo:
 def _require_size(shape: tuple[int, ...]) -> None:
     if shape[0] * shape[1] > MAX_PIXELS:
         raise InpaintlabError(f"The image is over the limit of {MAX_PIXELS:,} pixels")
-
-
-def _to_numpy(tensor: torch.Tensor) -> NDArray:
-    return (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).numpy(force=True)
-
-
-def _read_mask(mask: Any, rule: MaskRule) -> Hole:
-    if isinstance(mask, str | Path):
-        return read_hole(Path(mask), rule)
-    try:
-        if isinstance(mask, Image.Image):
-            return hole_of_image(mask, rule)
-        levels = _to_numpy(mask) if isinstance(mask, torch.Tensor) else np.asarray(mask)
-        if levels.ndim == 4 and len(levels) == 1:
-            levels = levels[0]
-        if levels.ndim == 3 and (isinstance(mask, torch.Tensor) or levels.shape[2] > 4):
-            levels = np.moveaxis(levels, 0, -1)
-        if levels.ndim not in (2, 3) or levels.shape[2:] > (4,) or levels.dtype.kind not in "buif" or not levels.size:
-            raise ValueError(f"it has shape {levels.shape} and type {levels.dtype}")
-        if levels.ndim == 2 or (levels.shape[2] in (1, 3) and (levels == levels[..., :1]).all()):
-            return hole_of_levels(np.atleast_3d(levels)[..., 0], rule)
-        return hole_of_image(Image.fromarray(_as_bytes(levels)), rule)
-    except (ValueError, OSError) as error:
-        raise InpaintlabError(f"Cannot read the mask: {error}") from error
-
-
-def _as_bytes(colours: NDArray) -> NDArray[np.uint8]:
-    low, high = colours.min(), colours.max()
-    if not 0 <= low <= high <= WHITE:
-        raise ValueError(f"its colours run from {low:g} to {high:g}")
-    white = 1 if high <= 1 and colours.dtype != np.uint8 else 255 if high <= 255 else WHITE
-    return np.rint(colours * np.float32(255 / white)).astype(np.uint8)
 
 
 def fit_hole(

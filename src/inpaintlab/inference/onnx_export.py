@@ -13,7 +13,11 @@ from torch import Tensor, nn
 
 from inpaintlab.contracts import composite, hide
 from inpaintlab.errors import InpaintlabError
+from inpaintlab.images.sizes import Size, sides, size_label
+from inpaintlab.inference.noise import FixedNoise
 from inpaintlab.masks import FreeForm
+from inpaintlab.outputs import read_generated
+from inpaintlab.randomness import seeded
 from inpaintlab.storage.atomic import replacing
 from inpaintlab.storage.records import FORMAT_VERSION
 
@@ -32,25 +36,42 @@ class Complete(nn.Module):
     def __init__(self, generator: nn.Module) -> None:
         super().__init__()
         self.generator = generator
+        self.noise = FixedNoise()
 
     def forward(self, image: Tensor, mask: Tensor) -> Tensor:
         mask = (mask > 0.5).float()
-        return composite(self.generator(hide(image, mask), mask)[-1].clamp(0, 1), image, mask)
+        with self.noise:
+            output = self.generator(hide(image, mask), mask)
+        return composite(read_generated(output, image).stages[-1].clamp(0, 1), image, mask)
 
 
-def _inputs(size: int, batch: int, seed: int) -> tuple[Tensor, Tensor]:
+def _inputs(size: Size, batch: int, seed: int) -> tuple[Tensor, Tensor]:
     """Smooth pictures. The first hole covers whole attention windows; the others are free-form."""
-    rng = np.random.default_rng(seed)
-    image = F.interpolate(torch.from_numpy(rng.random((batch, 3, 8, 8), np.float32)), size, mode="bilinear")
+    rng, (height, width) = np.random.default_rng(seed), sides(size)
+    image = F.interpolate(torch.from_numpy(rng.random((batch, 3, 8, 8), np.float32)), (height, width), mode="bilinear")
     sampler = FreeForm(half_rectangles=(0, 5), full_rectangles=(0, 0), strokes=(0, 9), ratio=(0, 0.9))
-    mask = torch.from_numpy(np.stack([sampler(size, size, rng) for _ in range(batch)]))[:, None].float()
-    mask[0, :, : 3 * size // 4, : 3 * size // 4] = 1
+    mask = torch.from_numpy(np.stack([sampler(height, width, rng) for _ in range(batch)]))[:, None].float()
+    mask[0, :, : 3 * height // 4, : 3 * width // 4] = 1
     return image, mask
 
 
-def export(generator: nn.Module, size: int, path: Path) -> float:
-    """Returns the largest difference from PyTorch, in grey levels. A graph that differs is not written."""
-    model = Complete(generator).eval()
+def _with_fixed_noise(generator: nn.Module, size: Size, seed: int) -> Complete:
+    model, inputs = Complete(generator).eval(), _inputs(size, batch=1, seed=0)
+    with torch.no_grad(), seeded([seed]):
+        if not torch.allclose(model(*inputs), model(*inputs), atol=1e-5, equal_nan=True):
+            raise InpaintlabError(
+                "This generator draws noise that a graph cannot hold. Draw it with torch.randn, torch.rand, "
+                "their _like forms, normal_ or uniform_."
+            )
+    return model
+
+
+def export(generator: nn.Module, size: Size, path: Path, seed: int = 0) -> tuple[float, bool]:
+    """Returns the largest difference from PyTorch in grey levels, and whether the graph holds a draw of noise.
+
+    A graph that differs is not written.
+    """
+    model = _with_fixed_noise(generator, size, seed)
     batch = {0: torch.export.Dim("batch")}
     for name in ("torch.onnx", "onnxscript", "onnx_ir"):
         logging.getLogger(name).setLevel(logging.ERROR)
@@ -70,7 +91,7 @@ def export(generator: nn.Module, size: int, path: Path) -> float:
     graph = program.model_proto
     for node in graph.graph.node:  # They hold stack traces, with this machine's paths.
         del node.metadata_props[:]
-    onnx.helper.set_model_props(graph, METADATA | {"image_size": str(size)})
+    onnx.helper.set_model_props(graph, METADATA | {"image_size": size_label(size)})
     content = graph.SerializeToString()
 
     session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
@@ -87,4 +108,4 @@ def export(generator: nn.Module, size: int, path: Path) -> float:
         )
     with replacing(path) as partial:
         partial.write_bytes(content)
-    return difference
+    return difference, bool(model.noise.recorded)

@@ -1,10 +1,10 @@
 """Weights files and checkpoints. Reading either runs no code from the file."""
 
 import hashlib
-import importlib
 import json
 import re
 import zipfile
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -16,11 +16,13 @@ from torch import Tensor, nn
 
 from inpaintlab.errors import InpaintlabError
 from inpaintlab.features.pretrained import read_tensors
+from inpaintlab.images.sizes import Size, sides, size_label
+from inpaintlab.inference.trust import Allowed, instantiate, require_trusted
 from inpaintlab.storage.atomic import write_bytes
 from inpaintlab.storage.records import FORMAT_VERSION, abridge, require_known_format
 from inpaintlab.storage.run_folder import RunFolder
 
-OWN_GENERATORS = ("inpaintlab.generators.mswtn.MSWTN", "inpaintlab.generators.ndmal.NDMAL")
+OWN_GENERATORS = tuple(f"inpaintlab.generators.{name}" for name in ("mswtn.MSWTN", "ndmal.NDMAL", "lama.LaMa"))
 MAX_IMAGE_SIZE = 4096
 
 
@@ -28,7 +30,7 @@ MAX_IMAGE_SIZE = 4096
 class Architecture:
     target: str
     arguments: dict[str, Any]
-    image_size: int
+    image_size: Size
 
 
 @dataclass(frozen=True)
@@ -46,39 +48,41 @@ class Weights:
             summary.update(f"{name}{list(tensor.shape)}".encode() + values.numpy(force=True).tobytes())
         return summary.hexdigest()[:16]
 
-    def load_into(self, generator: nn.Module) -> None:
-        own = generator.state_dict()
-        keys = {**own, **self.tensors}
-        if wrong := [k for k in keys if k not in own or k not in self.tensors or own[k].shape != self.tensors[k].shape]:
-            raise InpaintlabError(
-                f"The weights in {self.path} do not fit this model. They are for {self.architecture.target} "
-                f"with {self.architecture.arguments}. Missing, extra or of another shape: {abridge(wrong, 3)}"
-            )
-        generator.load_state_dict(self.tensors)
+    def misfit_message(self, wrong: list[str]) -> str:
+        return (
+            f"The weights in {self.path} do not fit this model. They are for {self.architecture.target} "
+            f"with {self.architecture.arguments}. Missing, extra or of another shape: {abridge(wrong, 3)}."
+        )
 
-    def build(self, allow_class: str | None = None) -> nn.Module:
-        """The frozen generator. Only this project's classes are built, and the one that the user names."""
+    def build(self, allow_class: Allowed = None) -> nn.Module:
+        """The frozen generator. Only this project's classes, torch's layers and what the user names are built."""
         target = self.architecture.target
-        if target not in (*OWN_GENERATORS, allow_class):
-            raise InpaintlabError(
-                f"{self.path} is for the class {target}, which is not part of inpaintlab. If you trust it, "
-                f"name it: allow_class={target} (--allow-class for predict and export)."
-            )
-        module, _, name = target.rpartition(".")
+        part = self.architecture.arguments | {"_target_": target}
+        require_trusted(part, allow_class, self.path, OWN_GENERATORS)
         try:
             with torch.random.fork_rng(devices=[]):
-                generator = getattr(importlib.import_module(module), name)(**self.architecture.arguments)
+                generator = instantiate(part)
+            if not isinstance(generator, nn.Module):
+                raise TypeError("it is no torch module")
         except (ImportError, AttributeError, TypeError, ValueError, RuntimeError) as error:
             raise InpaintlabError(f"Cannot build {target} for {self.path}: {error}") from error
-        self.load_into(generator)
+        if wrong := misfits(generator.state_dict(), self.tensors):
+            raise InpaintlabError(self.misfit_message(wrong))
+        generator.load_state_dict(self.tensors)
         return generator.requires_grad_(False).eval()
 
 
-def require_size(generator: nn.Module, size: int) -> None:
+def misfits(own: Mapping[str, Tensor], given: Mapping[str, Tensor]) -> list[str]:
+    """The names that only one of the two has, or whose shapes differ."""
+    return [key for key in {**own, **given} if key not in own or key not in given or own[key].shape != given[key].shape]
+
+
+def require_size(generator: nn.Module, size: Size) -> None:
     multiple = getattr(generator, "size_multiple", 1)
-    if size % multiple or not 0 < size <= MAX_IMAGE_SIZE:
+    if any(side % multiple or not 0 < side <= MAX_IMAGE_SIZE for side in sides(size)):
         raise InpaintlabError(
-            f"This model cannot take image_size={size}: it needs a multiple of {multiple}, up to {MAX_IMAGE_SIZE}"
+            f"This model cannot take image_size={size_label(size)}: "
+            f"it needs a multiple of {multiple}, up to {MAX_IMAGE_SIZE}"
         )
 
 
@@ -116,9 +120,9 @@ def read_weights(source: str | Path) -> Weights:
             checkpoint = read_checkpoint(path)
             architecture, tensors = Architecture(**checkpoint["architecture"]), checkpoint["generator"]
             step = checkpoint.get("global_step")
-        if not 0 < architecture.image_size <= MAX_IMAGE_SIZE:
+        if not all(0 < side <= MAX_IMAGE_SIZE for side in sides(architecture.image_size)):
             raise ValueError(f"its image size is not between 1 and {MAX_IMAGE_SIZE}")
-    except (SafetensorError, OSError, KeyError, TypeError, ValueError) as error:
+    except (SafetensorError, OSError, LookupError, TypeError, ValueError) as error:
         raise InpaintlabError(f"{path} is damaged or truncated: {error}") from error
     return Weights(path, architecture, tensors, step)
 

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import os
-import random
 import signal
 import sys
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -182,19 +181,12 @@ def _leaving_the_process_as_it_was() -> Iterator[None]:
         raise
 
 
-@contextmanager
-def _keeping_random_state() -> Iterator[None]:
-    import numpy as np
+def _keeping_random_state() -> AbstractContextManager[None]:
     import torch
 
-    states = random.getstate(), np.random.get_state()
-    gpus = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else []
-    try:
-        with torch.random.fork_rng(gpus):
-            yield
-    finally:
-        random.setstate(states[0])
-        np.random.set_state(states[1])
+    from inpaintlab.randomness import keeping_random_state
+
+    return keeping_random_state(range(torch.cuda.device_count()) if torch.cuda.is_initialized() else [])
 
 
 def _restore_environment(before: dict[str, str]) -> None:

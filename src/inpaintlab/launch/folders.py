@@ -205,7 +205,7 @@ class RunFinder:
             return True
         if _values(stored.run.settings, self.unhashed) != _values(settings, self.unhashed):
             return False
-        is_of_its_length = "-steps" in stem.removeprefix(self._choices(settings)[1])
+        is_of_its_length = re.search("-steps|-epochs", stem.removeprefix(self._choices(settings)[1]))
         return stored.run.settings["steps"] == settings["steps"] or not is_of_its_length
 
 

@@ -22,7 +22,7 @@ from inpaintlab.launch.plan import Planner, Sweep
 from inpaintlab.launch.starting import prepare
 from inpaintlab.launch.sweep import print_states, run_jobs
 from inpaintlab.launch.task import hydra_callbacks
-from inpaintlab.metrics.names import HIGHER_IS_BETTER
+from inpaintlab.metrics.names import higher_is_better
 
 log = logging.getLogger(__name__)
 
@@ -111,12 +111,13 @@ def _prepare_config(planner: Planner, config: DictConfig, fixed: Overrides) -> N
     config.hydra.sweep.dir = str(Path(config.hydra.sweep.dir).expanduser().resolve())
     planner.composer.resolved_once = OmegaConf.get_cache(config)
     if config.hydra.sweeper._target_.endswith(".OptunaSweeper"):
-        _optuna_defaults(config.hydra.sweeper, metric_of(config), planner.composer.chosen_keys(fixed))
+        _optuna_defaults(config, planner.composer.chosen_keys(fixed))
 
 
-def _optuna_defaults(sweeper: DictConfig, metric: str, chosen: set[str]) -> None:
+def _optuna_defaults(config: DictConfig, chosen: set[str]) -> None:
     """Optuna's own would seek the worst PSNR, end at the first failed trial, and draw other trials each time."""
-    direction = "maximize" if metric in HIGHER_IS_BETTER else "minimize"
+    sweeper, metric = config.hydra.sweeper, metric_of(config)
+    direction = "maximize" if higher_is_better(metric, config.protocol) else "minimize"
     if "hydra.sweeper.direction" not in chosen:
         sweeper.direction = direction
     elif OmegaConf.is_list(sweeper.direction) and len(sweeper.direction) > 1:

@@ -12,7 +12,7 @@ from pydantic import AfterValidator, Field, ValidationError
 from inpaintlab.config.composer import CONF
 from inpaintlab.config.overrides import Overrides, key_of, quote, read_overrides
 from inpaintlab.config.schema import Strict
-from inpaintlab.config.settings import is_operational
+from inpaintlab.config.settings import is_operational, targets_of
 from inpaintlab.errors import InpaintlabError
 from inpaintlab.launch.jobs import Job
 from inpaintlab.launch.plan import Planner
@@ -20,6 +20,7 @@ from inpaintlab.storage.records import digest
 
 SHIPPED = CONF.parent / "experiments"  # Beside conf/, in a clone as in the wheel.
 TEST_KEYS = ("dataset", "protocol", "image_size")
+LENGTH_KEYS = {"steps", "epochs"}
 RECIPE_KEYS = ("losses.", "optimizer.", "adversarial", "discriminator")
 
 
@@ -98,7 +99,9 @@ def _layered(*layers: Overrides) -> Overrides:
     for layer in layers:
         groups = tuple(f"{key}." for key in layer if (CONF / key).is_dir())
         groups += RECIPE_KEYS if "recipe." in groups else ()
-        merged = {key: override for key, override in merged.items() if not key.startswith(groups)} | layer
+        lengths = LENGTH_KEYS if LENGTH_KEYS & set(layer) else set()
+        merged = {key: text for key, text in merged.items() if not key.startswith(groups) and key not in lengths}
+        merged |= layer
     return merged
 
 
@@ -158,7 +161,7 @@ def _evaluation(planner: Planner, source: str, name: str, test: Job) -> Job:
     """Scores `source` as the training job `test` scores itself, and under the same launcher."""
     template = planner.job(read_overrides([source, "dataset=demo"], multirun=False))
     shared = {key: test.settings[key] for key in (*TEST_KEYS, "pretrained", "accelerator", "allow_large_holes")}
-    shared["allow_class"] = test.settings["model"]["_target_"]  # The study itself names it.
+    shared["allow_class"] = targets_of(test.settings["model"])  # The study itself names them.
     output = test.folder.with_name(f"{name}-{_test_id(test)}")
     own = {"max_images": test.settings["test_images"], "output": str(output), "restart": True}
     hydra = test.hydra | {"overrides": template.hydra["overrides"]}

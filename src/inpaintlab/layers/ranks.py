@@ -26,6 +26,10 @@ def spanning(is_on: bool = True) -> Iterator[None]:
         _is_spanning = before
 
 
+def is_spanning() -> bool:
+    return _is_spanning
+
+
 def total(x: Tensor) -> Tensor:
     """The sum of all ranks' `x`. It can be differentiated any number of times."""
     return _sum(x) if _is_spanning else x

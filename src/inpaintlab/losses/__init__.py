@@ -1,6 +1,18 @@
 """Loss terms, adversarial losses and the weighted sum of them."""
 
-from inpaintlab.losses.adversarial import Hinge, NonSaturating
-from inpaintlab.losses.terms import L1, Edge, Perceptual, RootMeanSquare, Style
+from inpaintlab.losses.adversarial import Hinge, HoleNonSaturating, NonSaturating
+from inpaintlab.losses.terms import L1, Edge, Extra, FeatureMatching, KnownL1, Perceptual, RootMeanSquare, Style
 
-__all__ = ["L1", "Edge", "Hinge", "NonSaturating", "Perceptual", "RootMeanSquare", "Style"]
+__all__ = [
+    "L1",
+    "Edge",
+    "Extra",
+    "FeatureMatching",
+    "Hinge",
+    "HoleNonSaturating",
+    "KnownL1",
+    "NonSaturating",
+    "Perceptual",
+    "RootMeanSquare",
+    "Style",
+]

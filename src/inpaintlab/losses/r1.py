@@ -9,14 +9,17 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from inpaintlab.layers.precision import full_precision
+from inpaintlab.losses.adversarial import mean_of
+from inpaintlab.outputs import read_scores
 
 
-def r1_penalty(discriminator: nn.Module, image: Tensor, masked: Tensor, mask: Tensor) -> Tensor:
-    """The mean squared norm of the gradient of each real image's mean logit. Needs an uncompiled network."""
+def r1_penalty(discriminator: nn.Module, image: Tensor, masked: Tensor, mask: Tensor, of: str = "mean") -> Tensor:
+    """The mean squared norm of the gradient of each real image's mean or sum of logits. Pass it uncompiled."""
     with full_precision(image.device):
         image = image.detach().requires_grad_()
         with _CheapSecondDerivatives():
-            scores = discriminator(image, masked, mask).reshape(len(image), -1).mean(1)
+            scales = [logits.reshape(len(image), -1) for logits in read_scores(discriminator(image, masked, mask))[0]]
+        scores = mean_of([logits.sum(1) if of == "sum" else logits.mean(1) for logits in scales])
         (gradient,) = torch.autograd.grad(scores.sum(), image, create_graph=True)
         return gradient.square().sum((1, 2, 3)).mean()
 

@@ -1,5 +1,8 @@
 """The metrics' names and directions, without their heavy imports."""
 
+from collections.abc import Mapping
+from typing import Any
+
 PIXEL = ("psnr", "ssim", "l1", "hole_psnr", "hole_l1")
 LPIPS = {"lpips_vgg": "vgg16", "lpips_alex": "alexnet"}
 DISTRIBUTION = {
@@ -10,8 +13,11 @@ DISTRIBUTION = {
     "fd_dinov2": "dinov2",
 }
 ALL = (*PIXEL, *LPIPS, *DISTRIBUTION)
+COLUMNS = ("image", "mask_set", "hole_ratio")  # Those that per_image.csv has before the metrics.
 HIGHER_IS_BETTER = frozenset({"psnr", "ssim", "hole_psnr", "p_ids", "u_ids"})
 
 
-def is_better(metric: str, value: float, than: float) -> bool:
-    return value > than if metric in HIGHER_IS_BETTER else value < than
+def higher_is_better(metric: str, protocol: Mapping[str, Any]) -> bool:
+    """`protocol` is that of a job's settings or of a result, which gives the directions of the user's metrics."""
+    extra = (protocol.get("extra_metrics") or {}).get(metric)
+    return extra["higher_is_better"] if extra else metric in HIGHER_IS_BETTER

@@ -18,7 +18,7 @@ from inpaintlab.storage.tables import read_table
 CURVE_POINTS = 200
 # The columns of metrics.csv under each title and axis. A second column is dashed.
 CURVES = {
-    ("Validation", title_of("psnr")): ["val/psnr"],
+    ("Validation", "PSNR ↑"): ["val/psnr"],
     ("Training", "generator loss"): ["loss/generator"],
     ("Discriminator scores", "real; fake is dashed"): ["score/real", "score/fake"],
     ("Gradient norms", "generator; discriminator is dashed"): ["grad_norm/generator", "grad_norm/discriminator"],
@@ -35,8 +35,8 @@ def charts(rows: Sequence[Row]) -> Iterator[bytes]:
     metrics = rows[0].results[0].record["metrics"]
     metric = "psnr" if "psnr" in metrics else next(iter(metrics))
     logged = {_plot(title, "step", axis): columns for (title, axis), columns in CURVES.items()}
-    by_ratio = _plot("Quality against hole ratio", "hole ratio", title_of(metric))
-    by_cost = _plot("Quality against cost", "GMAC an image", title_of(metric))
+    by_ratio = _plot("Quality against hole ratio", "hole ratio", title_of(metric, rows))
+    by_cost = _plot("Quality against cost", "GMAC an image", title_of(metric, rows))
     for position, row in enumerate(rows):
         for result in row.results:
             with suppress(InpaintlabError, KeyError, ValueError):  # An evaluation has no log, and one may be damaged.

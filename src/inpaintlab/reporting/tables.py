@@ -13,7 +13,8 @@ from inpaintlab.config.settings import is_operational
 from inpaintlab.errors import InpaintlabError
 from inpaintlab.evaluation.cautions import cautions
 from inpaintlab.images.index import key_of
-from inpaintlab.metrics.names import HIGHER_IS_BETTER, LPIPS, PIXEL, is_better
+from inpaintlab.images.sizes import size_label
+from inpaintlab.metrics.names import LPIPS, PIXEL, higher_is_better
 from inpaintlab.reporting.gather import Problem, Result
 from inpaintlab.reporting.rows import Row
 from inpaintlab.reporting.statistics import compare
@@ -35,8 +36,13 @@ class Table:
     best: set[tuple[int, int]] = field(default_factory=set)
 
 
-def title_of(metric: str) -> str:
-    return f"{TITLES.get(metric, metric.upper().replace('_', '-'))} {'↑' if metric in HIGHER_IS_BETTER else '↓'}"
+def _rises(metric: str, rows: Sequence[Row]) -> bool:
+    """Whether higher is better. The rows share their protocol."""
+    return higher_is_better(metric, rows[0].results[0].record["protocol"])
+
+
+def title_of(metric: str, rows: Sequence[Row]) -> str:
+    return f"{TITLES.get(metric, metric.upper().replace('_', '-'))} {'↑' if _rises(metric, rows) else '↓'}"
 
 
 def _number(metric: str, value: float, sign: str = "") -> str:
@@ -84,7 +90,7 @@ def summary_table(title: str, rows: Sequence[Row]) -> Table:
     notes = ["Mean ± standard deviation over seeds; n is the number of images."]
     notes += [f"{name} is not available: {why}." for name, why in reasons.items()]
     notes += [f"Flagged, {row.label}: {caution}." for row in rows for caution in _cautions(row)]
-    table = Table(title, " ".join(notes), ["masks", "row", "seeds", "n", *map(title_of, metrics)])
+    table = Table(title, " ".join(notes), ["masks", "row", "seeds", "n", *(title_of(name, rows) for name in metrics)])
     for name, section in sections(rows).items():
         first = len(table.rows)
         table.rows += [[name, row.label, str(len(row.results)), str(images_in(row, section))] for row in rows]
@@ -98,7 +104,7 @@ def summary_table(title: str, rows: Sequence[Row]) -> Table:
                 if len(values):
                     means[position] = values.mean()
             if len(means) > 1:
-                winner = (max if metric in HIGHER_IS_BETTER else min)(means, key=lambda position: means[position])
+                winner = (max if _rises(metric, rows) else min)(means, key=lambda position: means[position])
                 table.best.add((winner, len(table.rows[winner]) - 1))
     return table
 
@@ -129,7 +135,8 @@ def _settings_cells(settings: dict[str, Any], varying: dict[str, Any]) -> list[s
     others = {key: value for key, value in varying.items() if key not in shown and not is_operational(key)}
     return [
         as_overrides(choices),
-        *(f"{settings[key]:,}" for key in ("steps", "batch_size", "image_size")),
+        *(f"{settings[key]:,}" for key in ("steps", "batch_size")),
+        size_label(settings["image_size"]),
         f"{optimizer['_target_'].rpartition('.')[2]} {as_overrides({'lr': optimizer.get('lr')})}",
         as_overrides({name: weight for name, weight in weights.items() if weight}),
         as_overrides(others),
@@ -170,25 +177,28 @@ def comparison_table(rows: Sequence[Row], baseline: Row) -> Table:
     )
     tables = [each.per_image for row in rows for result in row.results for each in (result, *result.repeats)]
     by_id = all("id" in cases[0] for cases in tables if cases)
-    table = Table(f"Compared with {baseline.label}", note, ["masks", "row", *map(title_of, metrics)])
+    table = Table(
+        f"Compared with {baseline.label}", note, ["masks", "row", *(title_of(name, rows) for name in metrics)]
+    )
     for name, section in sections(rows).items():
         reference = {metric: _samples(baseline, section, metric, by_id) for metric in metrics}
         for row in rows:
             if row is not baseline:
                 cells = [
-                    _verdict(metric, _samples(row, section, metric, by_id), reference[metric]) for metric in metrics
+                    _verdict(metric, _samples(row, section, metric, by_id), reference[metric], _rises(metric, rows))
+                    for metric in metrics
                 ]
                 table.rows.append([name, row.label, *cells])
     return table
 
 
-def _verdict(metric: str, row: Samples, baseline: Samples) -> str:
+def _verdict(metric: str, row: Samples, baseline: Samples, rises: bool) -> str:
     if not row.values.size or not baseline.values.size or row.cases != baseline.cases:
         return "n/a"
     difference = compare(row.values, baseline.values)
     if difference.margin is None:
         return f"{_number(metric, difference.mean, '+')} untested"
-    word = "within noise" if difference.is_noise else "better" if is_better(metric, difference.mean, 0) else "worse"
+    word = "within noise" if difference.is_noise else "better" if (difference.mean > 0) == rises else "worse"
     return f"{_number(metric, difference.mean, '+')} ± {_number(metric, difference.margin)} {word}"
 
 

@@ -26,8 +26,11 @@ class Acceleration:
             raise InpaintlabError("cuda_graphs=true needs a GPU")
         if settings.cuda_graphs is True and is_watched:
             raise InpaintlabError("cuda_graphs=true would hide the backward passes from a callback or detect_anomaly")
+        if settings.cuda_graphs is True and any((settings.discriminator_augment or {}).values()):
+            raise InpaintlabError("cuda_graphs=true would replay one draw of discriminator_augment in every step")
         # A replay skips all Python, so a part that counts its calls or draws from NumPy would be silently wrong.
-        classes = targets_of(settings.model_dump(include={"model", "discriminator", "adversarial", "losses"}))
+        parts = {"model", "discriminator", "discriminator_augment", "adversarial", "losses"}
+        classes = targets_of(settings.model_dump(include=parts))
         can_replay = on_gpu and not is_watched and all(name.startswith("inpaintlab.") for name in classes)
         return Acceleration(
             resolve_precision(settings.precision, device),

@@ -2,7 +2,6 @@
 
 import io
 import pickle
-from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +17,7 @@ from inpaintlab.storage.atomic import replacing
 from inpaintlab.storage.run_folder import RunFolder
 
 RUN_STATE = "RunCheckpoint"  # Its key among the callbacks' states.
-TRUSTED = {
+OWN_PARTS = {
     *OWN_GENERATORS,
     *(f"{package.__name__}.{name}" for package in (discriminators, losses, torch.optim) for name in package.__all__),
     "inpaintlab.training.muon.Muon",
@@ -87,16 +86,5 @@ def _from_format_1(old: dict[str, Any], run: RunFolder) -> dict[str, Any]:
     if run.is_run():
         settings = run.settings()
         checkpoint["hyper_parameters"] = {key: settings[key] for key in Learning.model_fields if key in settings}
+        checkpoint["hyper_parameters"]["sums_stages"] = True
     return checkpoint
-
-
-def require_trusted(node: Any, allowed: Collection[str], source: object) -> None:
-    """Stored settings may build only our own parts, torch's optimisers and what the user names."""
-    if isinstance(node, Mapping) and "_target_" in node and str(node["_target_"]) not in {*TRUSTED, *allowed}:
-        raise InpaintlabError(
-            f"{source} builds {node['_target_']}, which is not part of inpaintlab. "
-            f"If you trust it, name it: allow_class=[{node['_target_']!r}]."
-        )
-    children = node.values() if isinstance(node, Mapping) else node if isinstance(node, (list, tuple, set)) else ()
-    for child in children:
-        require_trusted(child, allowed, source)

@@ -1,4 +1,4 @@
-"""The LightningDataModule for any `dataset`: Places365, CelebA-HQ, a folder."""
+"""The LightningDataModule for any `dataset`: Places365, CelebA-HQ, a folder, a torch Dataset."""
 
 from collections.abc import Callable, Iterator
 from functools import cached_property
@@ -8,7 +8,7 @@ import torch
 from lightning.pytorch import LightningDataModule
 from torch.utils.data import DistributedSampler
 
-from inpaintlab.config.builders import mask_sampler, open_dataset
+from inpaintlab.config.builders import build_scorers, build_transforms, mask_sampler, open_dataset
 from inpaintlab.config.devices import loader_workers
 from inpaintlab.config.mask_sets import mask_sets
 from inpaintlab.config.schema import Train
@@ -20,7 +20,6 @@ from inpaintlab.data.unreadable import UnreadableLog
 from inpaintlab.errors import InpaintlabError
 from inpaintlab.evaluation.cases import Cases
 from inpaintlab.evaluation.evaluator import Evaluator
-from inpaintlab.evaluation.scorers import Scorers
 from inpaintlab.metrics import names
 
 
@@ -81,7 +80,8 @@ class InpaintingData(LightningDataModule):
     @cached_property
     def training_set(self) -> TrainingSet:
         run, masks = self.settings, mask_sampler(self.settings.mask)
-        return TrainingSet(self.split.train, masks, run.image_size, run.seed, run.zoom, run.flip, self.unreadable)
+        options = run.zoom, run.flip, self.unreadable, build_transforms(run.augment, "augment")
+        return TrainingSet(self.split.train, masks, run.image_size, run.seed, *options)
 
     @cached_property
     def validation(self) -> Evaluator:
@@ -90,7 +90,7 @@ class InpaintingData(LightningDataModule):
 
     @cached_property
     def test(self) -> Evaluator:
-        return self._evaluator(self.settings.protocol.metrics, self.settings.test_images)
+        return self._evaluator(self.settings.protocol.all_metrics, self.settings.test_images)
 
     def setup(self, stage: str) -> None:
         """Builds all that could be refused."""
@@ -141,5 +141,5 @@ class InpaintingData(LightningDataModule):
     def _evaluator(self, metrics: list[str], most: int | None) -> Evaluator:
         protocol = self.settings.protocol
         cases = Cases(self.split.val.sample(most), self._mask_sets, self.settings.image_size, protocol.seed)
-        scorers = Scorers(metrics, self.settings.pretrained)  # type: ignore[arg-type]
+        scorers = build_scorers(metrics, protocol, self.settings.pretrained)
         return Evaluator(cases.keeping_every_hole(), scorers, protocol.composited)

@@ -20,24 +20,25 @@ from inpaintlab.errors import InpaintlabError
 from inpaintlab.evaluation.cases import Case
 from inpaintlab.evaluation.evaluator import Evaluator
 from inpaintlab.evaluation.results import sample_sheet, summarise
-from inpaintlab.inference.weights import Weights
+from inpaintlab.inference.trust import require_trusted
+from inpaintlab.inference.weights import misfits
+from inpaintlab.layers.batch_norm import span_ranks
 from inpaintlab.layers.precision import full_precision
 from inpaintlab.storage.records import FORMAT_VERSION
 from inpaintlab.training import networks
 from inpaintlab.training.acceleration import Acceleration
 from inpaintlab.training.average import MovingAverage
-from inpaintlab.training.checkpoint_io import read_training_checkpoint, require_trusted
+from inpaintlab.training.checkpoint_io import OWN_PARTS, read_training_checkpoint
 from inpaintlab.training.compatibility import (
     forget_logged_values,
     may_change_the_step,
     require_compatible,
     watches_backward,
 )
+from inpaintlab.training.freezing import freeze
 from inpaintlab.training.loss_window import LossWindow
 from inpaintlab.training.step import GanStep, Values
 from inpaintlab.training.updater import Updater
-
-PRETRAINED = "objective.features."
 
 
 class InpaintingGAN(LightningModule):
@@ -60,12 +61,15 @@ class InpaintingGAN(LightningModule):
         self.adversary = networks.build_adversary(settings)
         self.discriminator = self.adversary.discriminator if self.adversary else None
         self.average = MovingAverage(self.generator, settings.ema_half_life) if settings.ema_half_life else None
+        trained = {"generator": self.generator} | ({"discriminator": self.discriminator} if self.discriminator else {})
+        self._frozen_norms = freeze(trained, settings.freeze)
         self.make_optimizer = networks.optimizer_maker(settings.optimizer)
         self.schedule = build(settings.schedule, "schedule") if settings.schedule else None
         if settings.activation_checkpointing:
             networks.recompute_in_backward(self.generator)
         self.window = LossWindow()
         self.updaters: dict[str, Updater] = {}
+        self.kept_optimizers: dict[str, dict[str, Any]] = {}  # From `init_keep`, until the optimisers are built.
         self.validation_metrics: dict[str, float] = {}
         self.validation_sheet: Image.Image | None = None
         self._scaler_states: dict[str, Any] = {}
@@ -75,12 +79,14 @@ class InpaintingGAN(LightningModule):
     def inference_generator(self) -> nn.Module:
         return self.average.network if self.average else self.generator
 
-    def forward(self, masked: Tensor, mask: Tensor) -> tuple[Tensor, ...]:
+    def forward(self, masked: Tensor, mask: Tensor) -> Any:
         return self.inference_generator(masked, mask)
 
-    def start_from(self, weights: Weights) -> None:
-        weights.load_into(self.generator)
-        weights.load_into(self.inference_generator)
+    def train(self, mode: bool = True) -> Self:
+        super().train(mode)
+        for layer in self._frozen_norms:
+            layer.eval()
+        return self
 
     # Training
 
@@ -104,6 +110,10 @@ class InpaintingGAN(LightningModule):
         self.updaters = {"generator": make_updater(self.generator, self.make_optimizer)}
         if self.adversary:
             self.updaters["discriminator"] = make_updater(self.adversary.discriminator, self.adversary.optimizer)
+        for name, updater in self.updaters.items():
+            span_ranks(updater.network)
+            if name in self.kept_optimizers:
+                updater.take_over(self.kept_optimizers.pop(name))
         for name, state in self._scaler_states.items():
             if state:
                 self.updaters[name].scaler.load_state_dict(state)
@@ -198,26 +208,22 @@ class InpaintingGAN(LightningModule):
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         self.window.fetch()
-        state = {key: value for key, value in checkpoint["state_dict"].items() if not key.startswith(PRETRAINED)}
-        if not torch.stack([value.isfinite().all() for value in state.values()]).all():
+        if not torch.stack([value.isfinite().all() for value in checkpoint["state_dict"].values()]).all():
             raise InpaintlabError(
                 f"The weights are not finite after step {self.global_step}. The last good checkpoint is kept."
             )
         checkpoint |= {
             "format_version": FORMAT_VERSION,
-            "state_dict": state,
             "architecture": asdict(networks.architecture(self.settings)),
             "generator": dict(self.inference_generator.state_dict()),  # Shares its storage with `state_dict`.
             "scalers": {name: updater.scaler.state_dict() for name, updater in self.updaters.items()},
+            "optimized": {name: updater.names() for name, updater in self.updaters.items()},
             "window": self.window.fetched,
         }
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        own = self.state_dict()
-        state = checkpoint["state_dict"] | {key: value for key, value in own.items() if key.startswith(PRETRAINED)}
-        if self.strict_loading and _shapes(state) != _shapes(own):
+        if self.strict_loading and misfits(self.state_dict(), checkpoint["state_dict"]):
             raise InpaintlabError("The checkpoint does not fit this run's networks")
-        checkpoint["state_dict"] = state
         self._scaler_states, self.window = checkpoint["scalers"], LossWindow(checkpoint["window"])
 
     @classmethod
@@ -246,13 +252,9 @@ class InpaintingGAN(LightningModule):
         if "hyper_parameters" not in checkpoint:
             raise InpaintlabError(f"{checkpoint_path} has format 1, so it needs its run's config.yaml. Use `load`.")
         stored = {key: value for key, value in checkpoint["hyper_parameters"].items() if key not in settings}
-        require_trusted(stored, {allow_class} if isinstance(allow_class, str) else allow_class, checkpoint_path)
+        require_trusted(stored, allow_class, checkpoint_path, OWN_PARTS)
         module = cls(validate(Learning, stored | settings))
         module.strict_loading = strict is not False
         module.on_load_checkpoint(checkpoint)
         module.load_state_dict(checkpoint["state_dict"], module.strict_loading)
         return module.to(map_location or "cpu")
-
-
-def _shapes(state: dict[str, Tensor]) -> dict[str, Any]:
-    return {key: value.shape for key, value in state.items()}

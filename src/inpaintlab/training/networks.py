@@ -8,12 +8,14 @@ import torch
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
-from inpaintlab.config.builders import build, build_optimizer
-from inpaintlab.config.schema import Learning
+from inpaintlab.config.builders import build, build_optimizer, build_transforms, discriminator_optimizer
+from inpaintlab.config.schema import Adversarial, Learning
 from inpaintlab.errors import InpaintlabError
+from inpaintlab.images.sizes import sides
 from inpaintlab.inference.weights import Architecture, require_size
-from inpaintlab.losses.adversarial import AdversarialLoss
+from inpaintlab.losses.adversarial import OverScales
 from inpaintlab.losses.objective import Objective
+from inpaintlab.training.discriminator_view import Augmentation
 from inpaintlab.training.updater import MakeOptimizer
 
 GENERATOR_STREAM, DISCRIMINATOR_STREAM, LOSS_STREAM = range(3)
@@ -23,10 +25,9 @@ GENERATOR_STREAM, DISCRIMINATOR_STREAM, LOSS_STREAM = range(3)
 class Adversary:
     discriminator: nn.Module
     optimizer: MakeOptimizer
-    loss: AdversarialLoss
-    weight: float
-    r1_gamma: float
-    r1_every: int
+    loss: OverScales
+    options: Adversarial
+    augmentation: Augmentation | None
 
 
 def architecture(settings: Learning) -> Architecture:
@@ -57,11 +58,11 @@ def build_objective(settings: Learning) -> Objective:
         for name, term in settings.losses.items()
         if term.weight
     }
-    return Objective(terms, settings.vgg, settings.pretrained)  # type: ignore[arg-type]
+    return Objective(terms, settings.vgg, settings.pretrained, settings.sums_stages)  # type: ignore[arg-type]
 
 
-def optimizer_maker(part: dict) -> MakeOptimizer:
-    make = partial(build_optimizer, part)
+def optimizer_maker(part: dict, what: str = "optimizer") -> MakeOptimizer:
+    make = partial(build_optimizer, part, what=what)
     make([nn.Parameter(torch.zeros(1))])  # A wrong argument shows now, before the run folder is taken.
     return make
 
@@ -70,12 +71,15 @@ def build_adversary(settings: Learning) -> Adversary | None:
     if not (settings.is_adversarial and settings.adversarial):
         return None
     discriminator = _seeded(settings.discriminator or {}, "discriminator", settings.seed, DISCRIMINATOR_STREAM)
-    if settings.image_size < (smallest := getattr(discriminator, "smallest_image", 1)):
+    if min(sides(settings.image_size)) < (smallest := getattr(discriminator, "smallest_image", 1)):
         raise InpaintlabError(f"image_size={settings.image_size} is too small: the discriminator needs {smallest}")
     options = settings.adversarial
-    optimizer = optimizer_maker(settings.optimizer | (settings.discriminator_optimizer or {}))
-    loss = build(options.loss, "adversarial.loss")
-    return Adversary(discriminator, optimizer, loss, options.weight, options.r1_gamma, options.r1_every)
+    part = discriminator_optimizer(settings.optimizer, settings.discriminator_optimizer)
+    optimizer = optimizer_maker(part, "discriminator_optimizer")
+    transforms = build_transforms(settings.discriminator_augment, "discriminator_augment")
+    augmentation = Augmentation(transforms, settings.batch_size, settings.seed) if transforms else None
+    loss = OverScales(build(options.loss, "adversarial.loss"))
+    return Adversary(discriminator, optimizer, loss, options, augmentation)
 
 
 def recompute_in_backward(generator: nn.Module) -> None:

@@ -1,6 +1,8 @@
 """The gradients of one GAN step. Both networks take theirs from one pass of the generator."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,11 +10,15 @@ import torch
 from torch import Tensor, nn
 
 from inpaintlab.config.schema import Learning
-from inpaintlab.contracts import Batch, composite, hide
+from inpaintlab.contracts import Batch, composite, hide, no_discriminator
+from inpaintlab.layers.batch_norm import keeping_buffers
 from inpaintlab.layers.precision import autocast
+from inpaintlab.losses.adversarial import mean_of
 from inpaintlab.losses.objective import Objective
 from inpaintlab.losses.r1 import r1_penalty
+from inpaintlab.outputs import Generated, read_generated
 from inpaintlab.training.acceleration import Acceleration
+from inpaintlab.training.discriminator_view import View
 from inpaintlab.training.networks import Adversary
 from inpaintlab.training.passes import FAKE, Passes
 from inpaintlab.training.updater import Updater
@@ -46,45 +52,66 @@ class GanStep:
     def gradients(self, batch: Batch, step: int, rank: int) -> Values:
         """Returns the losses and the discriminator's scores."""
         seeds = np.random.SeedSequence([self.settings.seed, step, rank]).generate_state(2).tolist()
-        values = self.passes.run(self._generator_pass, self.updaters["generator"], seeds[0], *batch[:2])
+        share = len(batch.image)
+        inputs = batch.image, batch.mask, torch.arange(rank * share, (rank + 1) * share, device=batch.image.device)
+        if self.adversary and self.adversary.augmentation:
+            self.adversary.augmentation.step = step
+        values = self.passes.run(self._generator_pass, self.updaters["generator"], seeds[0], *inputs)
         fake = values.pop(FAKE)
         if self.adversary:
-            with_r1 = self.adversary.r1_gamma and step % self.adversary.r1_every == 0
+            with_r1 = self.adversary.options.r1_gamma and step % self.adversary.options.r1_every == 0
             work = self._discriminator_pass_with_r1 if with_r1 else self._discriminator_pass
-            values |= self.passes.run(work, self.updaters["discriminator"], seeds[1], *batch[:2], fake)
+            values |= self.passes.run(work, self.updaters["discriminator"], seeds[1], *inputs, fake)
         return values
 
-    def _generator_pass(self, share: float, image: Tensor, mask: Tensor) -> Values:
-        masked = hide(image, mask)
-        with autocast(image.device, self.precision):
-            stages = self.generator(masked, mask)
-            if self.settings.composited:
-                stages = tuple(composite(stage, image, mask) for stage in stages)
-            losses = self.objective(stages, image, mask)
-            total = sum((weight * losses[name] for name, weight in self.weights.items()), image.new_zeros(()))
-            if self.adversary:
-                with self.updaters["discriminator"].frozen():
-                    losses["adversarial"] = self.adversary.loss.generator(self.discriminator(stages[-1], masked, mask))
-                total = total + self.adversary.weight * losses["adversarial"]
-        self._backward("generator", share * total)
-        return {f"loss/{name}": loss for name, loss in losses.items()} | {"loss/generator": total, FAKE: stages[-1]}
+    def _generator_pass(self, share: float, image: Tensor, mask: Tensor, rows: Tensor) -> Values:
+        view = self._view(image, mask, rows) if self.adversary else None
+        with self.updaters["discriminator"].frozen() if view else nullcontext():
+            with autocast(image.device, self.precision):
+                generated = generate(self.generator, image, mask, self.settings.composited)
+                fake = generated.stages[-1]
+                losses = self.objective(generated, image, mask, view or no_discriminator)
+                total = sum((weight * losses[name] for name, weight in self.weights.items()), image.new_zeros(()))
+                if view and self.adversary:
+                    losses["adversarial"] = self.adversary.loss.generator(view(fake), view.mask)
+                    total = total + self.adversary.options.weight * losses["adversarial"]
+            # Recomputing the activations would count the batch twice in running statistics.
+            with keeping_buffers(self.generator if self.settings.activation_checkpointing else None):
+                self._backward("generator", share * total)
+        return {f"loss/{name}": loss for name, loss in losses.items()} | {"loss/generator": total, FAKE: fake}
 
-    def _discriminator_pass(self, share: float, image: Tensor, mask: Tensor, fake: Tensor) -> Values:
+    def _discriminator_pass(self, share: float, image: Tensor, mask: Tensor, rows: Tensor, fake: Tensor) -> Values:
         assert self.adversary
-        masked = hide(image, mask)
+        view = self._view(image, mask, rows)
         with autocast(image.device, self.precision):
-            on_real, on_fake = self.discriminator(image, masked, mask), self.discriminator(fake, masked, mask)
-            loss = self.adversary.loss.discriminator(on_real, on_fake)
+            scores = {"score/real": view(image), "score/fake": view(fake)}
+            loss = self.adversary.loss.discriminator(view(image), view(fake), view.mask)
         self._backward("discriminator", share * loss)
-        return {"loss/discriminator": loss, "score/real": on_real.mean(), "score/fake": on_fake.mean()}
+        means = {name: mean_of([scale.mean() for scale in each.logits]) for name, each in scores.items()}
+        return {"loss/discriminator": loss} | means
 
-    def _discriminator_pass_with_r1(self, share: float, image: Tensor, mask: Tensor, fake: Tensor) -> Values:
+    def _discriminator_pass_with_r1(
+        self, share: float, image: Tensor, mask: Tensor, rows: Tensor, fake: Tensor
+    ) -> Values:
         assert self.adversary
-        values = self._discriminator_pass(share, image, mask, fake)
-        penalty = r1_penalty(self.adversary.discriminator, image, hide(image, mask), mask)
-        lazy_weight = self.adversary.r1_gamma / 2 * self.adversary.r1_every
-        self._backward("discriminator", share * lazy_weight * penalty)
+        values = self._discriminator_pass(share, image, mask, rows, fake)
+        view, options = self._view(image, mask, rows), self.adversary.options
+        with keeping_buffers(self.adversary.discriminator):
+            penalty = r1_penalty(
+                self.adversary.discriminator, view.real, view.masked, view.mask, options.r1_of or "mean"
+            )
+            self._backward("discriminator", share * (options.r1_gamma / 2 * options.r1_every) * penalty)
         return values | {"loss/r1": penalty}
+
+    def _view(self, image: Tensor, mask: Tensor, rows: Tensor) -> View:
+        augmentation = self.adversary and self.adversary.augmentation
+        return View(self.discriminator, image, mask, partial(augmentation.apply, rows) if augmentation else None)
 
     def _backward(self, network: str, loss: Tensor) -> None:
         self.backward(self.updaters[network].scaler.scale(loss))
+
+
+def generate(generator: Callable[..., Any], image: Tensor, mask: Tensor, composited: bool) -> Generated:
+    """What the losses see of the generator's answer."""
+    stages, extras = read_generated(generator(hide(image, mask), mask), image)
+    return Generated(tuple(composite(stage, image, mask) for stage in stages) if composited else stages, extras)

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from inpaintlab.contracts import Generator
+from inpaintlab.layers.batch_norm import keeping_buffers
 
 MakeOptimizer = Callable[[list[Any]], Optimizer]
 
@@ -20,6 +21,7 @@ class Updater:
     """Build it once the network is on its device."""
 
     def __init__(self, network: nn.Module, make: MakeOptimizer, clip_norm: float | None, precision: str) -> None:
+        self.network = network
         self.parameters = [parameter for parameter in network.parameters() if parameter.requires_grad]
         self.clip_norm = clip_norm
         limits = network.rate_limits() if isinstance(network, Generator) else {}
@@ -32,10 +34,12 @@ class Updater:
 
     @contextmanager
     def frozen(self) -> Iterator[None]:
+        """Neither gradients nor running statistics come of what the block does with the network."""
         for parameter in self.parameters:
             parameter.requires_grad = False
         try:
-            yield
+            with keeping_buffers(self.network):
+                yield
         finally:
             for parameter in self.parameters:
                 parameter.requires_grad = True
@@ -70,6 +74,16 @@ class Updater:
         self.scaler.update()
         self.optimizer.zero_grad()
         return norm
+
+    def names(self) -> list[str]:
+        """Of the parameters, as the optimiser's state dict numbers them."""
+        names = {parameter: name for name, parameter in self.network.named_parameters()}
+        return [names[parameter] for group in self.optimizer.param_groups for parameter in group["params"]]
+
+    def take_over(self, states: Mapping[str, Any]) -> None:
+        """Another run's optimiser state for each parameter, by name. The rates stay this run's."""
+        numbered = {number: states[name] for number, name in enumerate(self.names()) if name in states}
+        self.optimizer.load_state_dict(self.optimizer.state_dict() | {"state": numbered})
 
     def _gradients(self) -> list[Tensor]:
         return [parameter.grad for parameter in self.parameters if parameter.grad is not None]

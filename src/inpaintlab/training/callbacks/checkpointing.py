@@ -9,7 +9,7 @@ from lightning.pytorch.callbacks import Checkpoint
 from inpaintlab.config.schema import Train
 from inpaintlab.errors import InpaintlabError
 from inpaintlab.inference.weights import save_weights
-from inpaintlab.metrics.names import is_better
+from inpaintlab.metrics.names import higher_is_better
 from inpaintlab.storage.atomic import duplicate, sync
 from inpaintlab.storage.run_folder import RunFolder
 from inpaintlab.training.callbacks.intervals import Intervals
@@ -61,8 +61,10 @@ class RunCheckpoint(Checkpoint):
     def on_validation_end(self, trainer: Trainer, module: InpaintingGAN) -> None:  # type: ignore[override]
         monitor = self.settings.monitor
         scores = (value for name, value in module.validation_metrics.items() if name.startswith(f"val/{monitor}"))
-        score = next(scores, None) if is_whole_validation(trainer) else None
-        is_best = score is not None and (self.best is None or is_better(monitor, score, self.best))
+        score = module.validation_metrics.get(f"val/{monitor}") if monitor != "fd_dinov2" else next(scores, None)
+        score = score if is_whole_validation(trainer) else None
+        sign = 1 if higher_is_better(monitor, self.settings.protocol.model_dump()) else -1
+        is_best = score is not None and (self.best is None or sign * score > sign * self.best)
         if is_best:
             self.best = score
         if trainer.sanity_checking:

@@ -1,0 +1,1 @@
+losses: {feature_matching: {weight: 0.0}}

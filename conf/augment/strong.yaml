@@ -1,0 +1,3 @@
+defaults:
+  - geometric
+  - color

@@ -1,0 +1,105 @@
+"""`init_from`: what a new run takes over from other weights."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from torch import Tensor, nn
+
+from inpaintlab.config.schema import Train
+from inpaintlab.errors import InpaintlabError
+from inpaintlab.inference.weights import Weights, misfits, read_weights
+from inpaintlab.storage.records import abridge
+from inpaintlab.storage.run_folder import RunFolder
+from inpaintlab.training.checkpoint_io import read_training_checkpoint
+from inpaintlab.training.freezing import is_named, outline
+from inpaintlab.training.module import InpaintingGAN
+
+Tensors = Mapping[str, Tensor]
+
+
+def start_from(module: InpaintingGAN, settings: Train) -> tuple[Weights, str]:
+    """Returns the weights, and what was loaded in words."""
+    weights = read_weights(str(settings.init_from))
+    chosen = _choose(weights, module.generator, settings)
+    for network in (module.generator, module.inference_generator):
+        network.load_state_dict({name: weights.tensors[name] for name in chosen}, strict=False)
+    step = "" if weights.step is None else f" at step {weights.step}"
+    lines = [f"Loaded {len(chosen):,} tensors from {weights.path}{step}"]
+    for what, names in (("Not loaded", module.generator.state_dict()), ("Not used from that file", weights.tensors)):
+        if others := [name for name in names if name not in chosen]:
+            lines.append(f"{what}: {len(others):,} tensors in {outline(others, depth=2)}")
+    if settings.init_keep:
+        path = _checkpoint_of(settings, weights)
+        _keep_training_state(module, settings, read_training_checkpoint(path), chosen)
+        lines.append(f"Kept the {' and the '.join(settings.init_keep)} of {path}")
+    return weights, "\n".join(lines)
+
+
+def _choose(weights: Weights, generator: nn.Module, settings: Train) -> set[str]:
+    own = names = generator.state_dict()
+    for pattern in settings.init_only:
+        if not any(is_named(name, pattern) for name in own):
+            raise InpaintlabError(f"init_only: nothing is named {pattern}. The generator has {outline(own)}.")
+    if settings.init_only:
+        names = {name: own[name] for name in own if any(is_named(name, pattern) for pattern in settings.init_only)}
+    offered = {name: value for name, value in weights.tensors.items() if name in names or not settings.init_only}
+    wrong = misfits(names, offered)
+    if (wrong and settings.init_strict) or set(names) <= set(wrong):
+        advice = "" if set(names) <= set(wrong) else " init_strict=false loads those that fit."
+        raise InpaintlabError(weights.misfit_message(wrong) + advice)
+    return set(names) - set(wrong)
+
+
+def _checkpoint_of(settings: Train, weights: Weights) -> Path:
+    path = RunFolder(weights.path.parent).last_checkpoint if Path(str(settings.init_from)).is_dir() else weights.path
+    if path.suffix == ".safetensors":
+        raise InpaintlabError(f"init_keep needs a run folder or a checkpoint. {path} holds only the generator.")
+    return path
+
+
+def _keep_training_state(module: InpaintingGAN, settings: Train, checkpoint: dict[str, Any], chosen: set[str]) -> None:
+    """The discriminator and the optimisers belong to the generator as it was trained, not to its average."""
+    trained = _under("generator.", checkpoint["state_dict"])
+    module.generator.load_state_dict({name: trained[name] for name in chosen}, strict=False)
+    loaded = {"generator": chosen}
+    if "discriminator" in settings.init_keep:
+        tensors = _under("discriminator.", checkpoint["state_dict"])
+        if module.discriminator is None or not tensors:
+            raise InpaintlabError(f"init_keep: {'this run' if tensors else settings.init_from} has no discriminator")
+        if wrong := misfits(module.discriminator.state_dict(), tensors):
+            raise InpaintlabError(
+                f"init_keep: the discriminator of {settings.init_from} does not fit this run's. "
+                f"Missing, extra or of another shape: {abridge(wrong, 3)}"
+            )
+        module.discriminator.load_state_dict(tensors)
+        loaded["discriminator"] = set(tensors)
+    if "optimizers" in settings.init_keep:
+        for (owner, names), stored in zip(loaded.items(), checkpoint["optimizer_states"]):
+            _require_same_class(owner, settings.model_dump(), checkpoint.get("hyper_parameters"))
+            # Format 1 numbered the parameters in the network's order.
+            order = checkpoint.get("optimized", {}).get(owner) or _parameter_names(getattr(module, owner), stored)
+            states = {order[number]: state for number, state in stored["state"].items()}
+            module.kept_optimizers[owner] = {name: state for name, state in states.items() if name in names}
+
+
+def _under(prefix: str, state: Tensors) -> Tensors:
+    return {name.removeprefix(prefix): value for name, value in state.items() if name.startswith(prefix)}
+
+
+def _parameter_names(network: nn.Module, stored: dict[str, Any]) -> list[str]:
+    names = [name for name, _ in network.named_parameters()]
+    if len(names) != len(stored["param_groups"][0]["params"]):
+        raise InpaintlabError("init_keep: a checkpoint of format 1 gives its optimisers only to the same networks")
+    return names
+
+
+def _require_same_class(owner: str, now: dict[str, Any], then: dict[str, Any] | None) -> None:
+    def class_in(settings: dict[str, Any]) -> str:
+        own = settings.get("discriminator_optimizer") if owner == "discriminator" else None
+        return (own or {}).get("_target_") or settings["optimizer"]["_target_"]
+
+    if then is None:
+        raise InpaintlabError("init_keep: a checkpoint of format 1 needs its run's config.yaml to name its optimisers")
+    if class_in(then) != class_in(now):
+        raise InpaintlabError(f"init_keep: the {owner}'s optimiser was {class_in(then)}, and is now {class_in(now)}")
