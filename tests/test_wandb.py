@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 import yaml
 from support import QUICK, ROOT, cli, read_csv, read_json
-from wandb_account import assert_shows, wandb_account, wandb_command
+from wandb_account import assert_shows, sync_as_told, wandb_account, wandb_command
 from wandb_server import KEY
 
 from inpaintlab.config.identity import Model, Run
@@ -105,10 +105,10 @@ def test_fine_tuned_seeds_are_grouped_if_each_starts_from_its_own(server):
 
 
 def test_the_best_step_is_that_of_the_monitor():
-    best = BestScores("l1")
+    best = BestScores("l1", {"extra_metrics": {"sharp": {"higher_is_better": True}}})
     for step, (psnr, l1) in enumerate([(10, 0.3), (12, 0.2), (11, 0.1), (9, 0.1)]):
-        best.note({"step": step, "val/psnr": psnr, "val/l1": l1, "val/mine": step, "loss/l1": 0})
-    assert best.summary == {"best/psnr": 12, "best/l1": 0.1, "best/step": 2}
+        best.note({"step": step, "val/psnr": psnr, "val/l1": l1, "val/sharp": step, "val/mine": step, "loss/l1": 0})
+    assert best.summary == {"best/psnr": 12, "best/l1": 0.1, "best/sharp": 3, "best/step": 2}
 
 
 def test_what_the_client_would_refuse_is_refused_before_launch(server, quick):
@@ -128,12 +128,12 @@ def test_what_the_client_would_refuse_is_refused_before_launch(server, quick):
 def test_wandb_offline_is_honoured_and_its_starts_sync_into_one_run(server, quick):
     wandb_command("offline")
     for steps in (2, 4):
-        elsewhere = "run_dir=run", "hydra.job.chdir=true"
-        cli(*quick, *elsewhere, f"steps={steps}", env={"NETRC": "none", "WANDB_PROJECT": "mine"}).succeeded()
+        cell = *quick, "-m", "run_dir=runs", "hydra.job.chdir=true", f"steps={steps}"
+        output = cli(*cell, env={"NETRC": "none", "WANDB_API_KEY": "", "WANDB_PROJECT": "mine"}).succeeded().output
     assert not server.requests
     wandb_command("online")
-    wandb_command("sync", "run/wandb")
-    assert assert_shows(server, "run").fields["project"] == "mine"
+    sync_as_told(output)
+    assert assert_shows(server, *Path("runs").glob("troublesome*")).fields["project"] == "mine"
 
 
 @pytest.mark.slow

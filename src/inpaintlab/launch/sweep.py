@@ -26,6 +26,7 @@ from inpaintlab.launch import ending
 from inpaintlab.launch.jobs import FOLDER_KEYS, Job
 from inpaintlab.launch.placement import is_one_of_many
 from inpaintlab.launch.task import CellFailed, hydra_callbacks, job_config, run_cell
+from inpaintlab.launch.wandb_cells import report_unsent
 from inpaintlab.storage.records import digest
 from inpaintlab.storage.run_folder import RunFolder
 
@@ -79,6 +80,7 @@ def run_jobs(jobs: Sequence[Job], batch_size: int | None = None, first_number: i
 def print_states(jobs: Sequence[Job]) -> None:
     for job in jobs:
         print(f"{job.state():<26}{job.folder}", flush=True)
+    report_unsent(jobs)
 
 
 def _announce(job: Job) -> None:

@@ -1,5 +1,6 @@
-"""What only the launch knows of a cell's W&B run: its sweep, its agent, and whether W&B is offline there."""
+"""The launch's side of each cell's W&B run: its sweep or agent, whether it is offline, and what it has not sent."""
 
+import logging
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -12,10 +13,13 @@ from inpaintlab.config.overrides import is_hydras
 from inpaintlab.errors import InpaintlabError
 from inpaintlab.launch.jobs import FOLDER_KEYS, Job
 from inpaintlab.storage.records import digest
+from inpaintlab.tracking.connection import has_unsent, sync_advice
 from inpaintlab.tracking.options import NOT_ONLINE, client_settings
 
 # Typed otherwise, these continue the same sweep.
 NOT_OF_A_SWEEP = ("cluster", "devices", "nodes", "workers", "steps", "restart", "logger", "micro_batch_size")
+
+log = logging.getLogger(__name__)
 
 
 def prepare_for_wandb(jobs: Sequence[Job], swept: Sequence[str], multirun: bool, config_name: str) -> None:
@@ -39,6 +43,13 @@ def prepare_for_wandb(jobs: Sequence[Job], swept: Sequence[str], multirun: bool,
         elif multirun:
             values = [f"{key}={value}" for key, value in job.swept.items() if job.hydra["sweep"]["subdir"]]
             part["sweep"] = {"name": _sweep_name(job, swept, config_name), "values": values}
+
+
+def report_unsent(jobs: Sequence[Job]) -> None:
+    """A job on a cluster says so only in its own log."""
+    logged = [job.folder / "wandb" for job in jobs if _wandb_parts(job.settings["logger"])]
+    if unsent := [folder for folder in logged if has_unsent(folder)]:
+        log.warning(f"W&B lacks a part of {len(unsent)} of these runs, which is kept offline. {sync_advice(unsent)}")
 
 
 def _wandb_parts(logger: dict[str, Any]) -> list[dict[str, Any]]:

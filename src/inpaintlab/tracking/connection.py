@@ -7,7 +7,7 @@ import shlex
 import threading
 import time
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import Future
 from contextlib import suppress
 from pathlib import Path
@@ -20,12 +20,21 @@ from inpaintlab.tracking.options import NOT_ONLINE
 CALL_SECONDS = 15  # For a call with no limit of its own, and on top of such a limit.
 SERVICE_SECONDS = 2  # For the client's service to write out what it holds.
 A_DAY = 86_400
+SYNCED = ".wandb.synced"  # `wandb sync` skips the record of a start beside which this file lies.
 
 log = logging.getLogger(__name__)
 
 
 def new_id() -> str:
     return uuid.uuid4().hex[:12]
+
+
+def sync_advice(folders: Iterable[Path]) -> str:
+    return f"To send it, run: {shlex.join(['wandb', 'sync', '--include-online', *map(str, folders)])}"
+
+
+def has_unsent(folder: Path) -> bool:
+    return any(not path.with_suffix(SYNCED).exists() for path in folder.glob("*run-*/*.wandb"))
 
 
 def _services() -> set[psutil.Process]:
@@ -107,8 +116,7 @@ class Connection:
         """Comes last, also after a signal: at exit, the client would wait for the server again."""
         self._end_service()
         if self.wants_server and not self.is_delivered and not self.is_borrowed:
-            command = f"wandb sync --include-online {shlex.quote(str(self.folder))}"
-            log.warning(f"W&B lacks a part of this run, which is kept offline. To send it, run: {command}")
+            log.warning(f"W&B lacks a part of this run, which is kept offline. {sync_advice([self.folder])}")
 
     def _open_online(self) -> bool:
         earlier = self._logs()
@@ -203,7 +211,7 @@ class Connection:
         """`wandb sync` would add their rows to the run once more."""
         for path in logs:
             with suppress(OSError):
-                path.with_suffix(".wandb.synced").touch()
+                path.with_suffix(SYNCED).touch()
 
     def _report(self, message: str) -> None:
         if message not in self._reported:

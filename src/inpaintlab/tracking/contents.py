@@ -40,20 +40,22 @@ def stored_rows(folder: RunFolder) -> Iterator[dict[str, Any]]:
 class BestScores:
     """Each metric's best validation so far, and the step of the one that chooses best.ckpt."""
 
-    def __init__(self, monitor: str) -> None:
-        self.monitor, self.summary = monitor, dict[str, float]()
+    def __init__(self, monitor: str, protocol: Mapping[str, Any]) -> None:
+        self.monitor, self.protocol = monitor, protocol
+        self.known = {*names.ALL, *(protocol.get("extra_metrics") or ())}
+        self.summary: dict[str, float] = {}
 
     def note(self, row: Mapping[str, Any]) -> bool:
         """Returns whether any has improved."""
         before = dict(self.summary)
-        for key, value in row.items():
-            name = key.removeprefix("val/")
-            metric = next((metric for metric in names.ALL if name.startswith(metric)), None)
-            if name == key or metric is None or "step" not in row:
+        for name in (key.removeprefix("val/") for key in row if key.startswith("val/")):
+            metric = "fd_dinov2" if name.startswith("fd_dinov2") else name  # Its name goes on with its network's size.
+            if metric not in self.known:  # The direction of what a callback logs is not known.
                 continue
-            if f"best/{name}" not in self.summary or names.is_better(metric, value, self.summary[f"best/{name}"]):
-                self.summary[f"best/{name}"] = value
-                if metric == self.monitor:
+            sign, best = 1 if names.higher_is_better(metric, self.protocol) else -1, self.summary.get(f"best/{name}")
+            if best is None or sign * row[f"val/{name}"] > sign * best:
+                self.summary[f"best/{name}"] = row[f"val/{name}"]
+                if metric == self.monitor and "step" in row:
                     self.summary["best/step"] = row["step"]
         return self.summary != before
 

@@ -31,7 +31,8 @@ class Wandb(FinishingLogger, WandbLogger):  # type: ignore[misc]
         self.folder, self.upload_weights = run.folder, upload_weights
         self.row: dict[str, Any] = {}
         self.last_sent = self.sent_before = run.step or -1  # Steps: so far, and before the connection was opened.
-        self.best, self.cost = contents.BestScores(run.settings.monitor), dict[str, int]()
+        self.best = contents.BestScores(run.settings.monitor, run.settings.protocol.model_dump())
+        self.cost: dict[str, int] = {}
 
         status = run.folder.status()
         config = run.settings.model_dump() | {"seed_group": contents.seed_group(Run.read(run.folder))}
