@@ -1,5 +1,7 @@
 """What must hold for every model and ablation in conf/."""
 
+from functools import partial
+
 import pytest
 import torch
 import yaml
@@ -10,7 +12,9 @@ import inpaintlab
 from inpaintlab.config.schema import Train, validate
 from inpaintlab.contracts import Batch
 from inpaintlab.launch.plan import Planner
+from inpaintlab.outputs import Generated
 from inpaintlab.training.acceleration import Acceleration
+from inpaintlab.training.discriminator_view import View
 
 
 def variants():
@@ -61,7 +65,7 @@ def test_hidden_pixels_never_affect_the_output(generator):
 def test_empty_and_full_masks_give_finite_output_and_gradients(generator, hole):
     image, mask = inputs()
     stages = generator(image * (1 - hole), torch.full_like(mask, hole))
-    assert [stage.shape for stage in stages] == [image.shape] * 2
+    assert {stage.shape for stage in stages} == {image.shape}
     sum(stages).mean().backward()
     assert all(tensor.isfinite().all() for tensor in (*stages, *(p.grad for p in generator.parameters())))
 
@@ -83,7 +87,7 @@ def test_each_model_takes_a_step_of_each_recipe_with_one_generator_pass(model, r
     losses, _ = module.update(Batch(*inputs(4, 32), torch.arange(4)), step=0)
     assert all(loss.isfinite() for loss in losses.values()) and len(passes) == 1
     assert ("loss/discriminator" in losses) == (recipe not in ("reconstruction", "muon"))
-    assert ("loss/r1" in losses) == (recipe == "mswtn")
+    assert ("loss/r1" in losses) == (recipe in ("mswtn", "lama"))
     for network, old in zip(networks, before):
         assert all(not torch.equal(p, q) for p, q in zip(network.parameters(), old) if p.ndim > 1)
 
@@ -99,7 +103,8 @@ def test_networks_and_losses_trace_without_a_graph_break(model):
 
     stages = [stage.detach().requires_grad_() for stage in trace(module.generator, image, mask)]
     trace(module.discriminator, stages[-1], image, mask)
-    trace(module.objective, tuple(stages), image, mask)
+    losses = partial(module.objective, Generated(tuple(stages), {}), image, mask)
+    trace(lambda: losses(View(module.discriminator, image, mask)))
 
 
 def gradients(*overrides):
@@ -114,6 +119,8 @@ def gradients(*overrides):
 )
 def test_ways_of_saving_memory_or_time_give_the_same_gradients(model, option):
     common = f"model={model}", "recipe=basic", "adversarial.r1_gamma=1"
+    if model == "lama" and option.startswith("micro"):
+        common += ("freeze=['*.1','*.norm']",)  # Live batch normalisation cannot take a batch in parts.
     torch.testing.assert_close(gradients(*common, option), gradients(*common), atol=1e-4, rtol=1e-4)
 
 

@@ -17,6 +17,7 @@ from inpaintlab.features.classifiers import LayerFeatures
 from inpaintlab.features.pretrained import weights_file
 from inpaintlab.losses.objective import Objective
 from inpaintlab.losses.r1 import r1_penalty
+from inpaintlab.outputs import Generated
 
 
 def test_r1_of_a_discriminator_with_a_known_gradient():
@@ -98,9 +99,9 @@ def test_vgg_terms_equal_torchvisions_network_and_share_one_pass():
     )
     terms = {"perceptual": (1.0, losses.Perceptual({"conv4_3": 0.25})), "style": (1.0, losses.Style({"relu2_2": 2.0}))}
     objective, passes = Objective(terms, "vgg16", {}), []
-    objective.features.register_forward_hook(lambda *_: passes.append(1))
+    objective.features["vgg16"].register_forward_hook(lambda *_: passes.append(1))
     images = torch.rand(2, 1, 3, 32, 32)
-    values = objective((images[0],), images[1], images[1, :, :1])
+    values = objective(Generated((images[0],), {}), images[1], images[1, :, :1])
 
     normalised = torchvision.transforms.functional.normalize(images[:, 0], (0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
     grams = [torch.einsum("chw,dhw->cd", x, x) / x.numel() for x in vgg[:9](normalised)]

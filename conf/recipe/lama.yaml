@@ -15,8 +15,8 @@ losses:
   perceptual:
     weight: 30.0
     _target_: inpaintlab.losses.Perceptual
-    network: resnet50_dilated  # trained on ImageNet; the paper's is resnet50_ade20k, which needs its file
-    layers: {layer1: 1.0, layer2: 1.0, layer3: 1.0, layer4: 1.0}
+    network: resnet50_dilated  # trained on ImageNet; ablation=lama_ade20k takes the paper's
+    layers: {layer1: 0.016, layer2: 0.0033, layer3: 0.0047, layer4: 0.067}  # 0.03 over each one's mean square
     squared: true
 optimizer: {_target_: torch.optim.Adam, lr: 1.0e-3, betas: [0.9, 0.999], fused: true}
 discriminator_optimizer: {_target_: null, lr: 1.0e-4}  # what differs from `optimizer`

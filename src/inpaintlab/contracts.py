@@ -108,6 +108,5 @@ def composite(output: Tensor, image: Tensor, mask: Tensor) -> Tensor:
 
 def shrunk_like(stage: Tensor, maps: Tensor) -> Tensor:
     """The original or the mask, averaged down to the size of an earlier stage."""
-    return (
-        maps if maps.shape[-2:] == stage.shape[-2:] else F.adaptive_avg_pool2d(maps, (stage.shape[2], stage.shape[3]))
-    )
+    height, width = stage.shape[-2:]
+    return maps if maps.shape[-2:] == (height, width) else F.adaptive_avg_pool2d(maps, (height, width))

@@ -7,7 +7,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from inpaintlab.config.builders import OWN_DATASETS, build_dataset, mask_sampler, open_dataset
+from inpaintlab.config.builders import OWN_DATASETS, build_dataset, mask_sampler, open_dataset, torch_split
 from inpaintlab.config.identity import Model, Run, run_at
 from inpaintlab.config.settings import places
 from inpaintlab.data.recorded import RecordedSplit, TrainingImages
@@ -181,3 +181,4 @@ def look_at_every_file(split: Split) -> None:
 
 def look_again() -> None:
     _answers.clear()
+    torch_split.cache_clear()

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import inspect
+import json
 from collections.abc import Iterable, Sequence
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
@@ -97,15 +98,23 @@ def mask_sampler(part: dict[str, Any]) -> Sampler:
 def build_dataset(part: dict[str, Any]) -> Split:
     from inpaintlab.data.splits import Split
 
-    # A torch Dataset is built when it is needed, and again in each loader process.
-    sides = [side for side in ("train", "val") if part.get("_target_") == TORCH_DATASETS and part.get(side)]
-    split = build(part, "dataset", **{side: partial(build, part[side], f"dataset.{side}") for side in sides})
+    if part.get("_target_") == TORCH_DATASETS:
+        return torch_split(json.dumps(part))
+    split = build(part, "dataset")
     if not isinstance(split, Split):
         raise InpaintlabError(
             f"dataset ({part['_target_']}) is no split. For a torch Dataset, use dataset=torch "
             f"+dataset.train._target_={part['_target_']} +dataset.val._target_=..."
         )
     return split
+
+
+@lru_cache(maxsize=1)
+def torch_split(settings: str) -> Split:
+    """A Dataset may take minutes to build, so a command does that once, and only for the sides that it needs."""
+    part = json.loads(settings)
+    sides = {side: partial(build, part[side], f"dataset.{side}") for side in ("train", "val") if part.get(side)}
+    return build(part, "dataset", **sides)
 
 
 def build_scorers(metrics: Sequence[str], protocol: Protocol, pretrained: Any) -> Scorers:

@@ -3,13 +3,15 @@
 import hashlib
 import os
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+import psutil
 import pyarrow as pa
 import torch
 from numpy.typing import NDArray
@@ -37,22 +39,40 @@ class Item(NamedTuple):
 
 
 class Source:
-    """One side's Dataset. Each process builds its own, since forked ones would share the position in an open file."""
+    """One side's Dataset.
+
+    Forked loader workers share its memory. If it holds a file open they each build their own, or they would also
+    share the position in that file.
+    """
 
     def __init__(self, key: str, make: Callable[[], Any], rule: MaskRule | None) -> None:
         """`rule` reads the items' masks. Without one they are not used."""
         self.key, self.make, self.rule = key, make, rule
-        self._built: tuple[int, Any] | None = None
+        self._dataset: Any = None
+        self._files_opened_by: int | None = None  # A process id.
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_built": None}
+        return vars(self) | {"_dataset": None, "_files_opened_by": None}
 
     @property
     def dataset(self) -> Any:
-        if not self._built or self._built[0] != os.getpid():
-            with seeded([FIXED_DRAWS]), naming(self.key):
-                self._built = os.getpid(), self.make()
-        return self._built[1]
+        if self._dataset is None or self._files_opened_by not in (None, os.getpid()):
+            self._files_opened_by = None
+            with seeded([FIXED_DRAWS]), naming(self.key), self._watching_files():
+                self._dataset = self.make()
+        return self._dataset
+
+    @contextmanager
+    def _watching_files(self) -> Iterator[None]:
+        if self._files_opened_by or torch.utils.data.get_worker_info():  # Nothing is forked from a worker.
+            yield
+            return
+        before = (process := psutil.Process()).num_fds()
+        try:
+            yield
+        finally:
+            if process.num_fds() > before:
+                self._files_opened_by = process.pid
 
     @cached_property
     def length(self) -> int:
@@ -75,7 +95,8 @@ class Source:
         with _reading, seeded(draws or [FIXED_DRAWS, row]), naming(name):
             dataset = self.dataset
             try:
-                return self._item(dataset[row], name)
+                with self._watching_files():
+                    return self._item(dataset[row], name)
             except OSError as error:
                 raise UnreadableImage(f"Cannot read {name}: {error}") from error
 

@@ -104,7 +104,7 @@ class Cases:
         for masks in self._given():
             for index in range(len(self.images)):
                 path = self.images.path(index)
-                width, height = _size_of(path)
+                width, height = self.images.photo(index).size if isinstance(self.images, Items) else _size_of(path)
                 if width * rows == height * columns:
                     continue
                 matches = masks.partners.all_of(self.images.name(index), path)

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -11,7 +12,8 @@ from torch.overrides import TorchFunctionMode
 from inpaintlab.outputs import read_generated
 from inpaintlab.randomness import random_state, seeded
 
-DRAWS = (torch.randn, torch.randn_like, torch.rand, torch.rand_like, Tensor.normal_, Tensor.uniform_)
+DRAWS = (torch.randn, torch.randn_like, torch.rand, torch.rand_like)
+DRAWS_IN_PLACE = (Tensor.normal_, Tensor.uniform_)
 
 
 class Repeatable:
@@ -53,10 +55,10 @@ class FixedNoise(TorchFunctionMode):
         return super().__enter__()
 
     def __torch_function__(self, func: Callable, types: Any, args: Sequence = (), kwargs: Any = None) -> Any:
-        drawn = func(*args, **kwargs or {})
-        if func not in DRAWS:
-            return drawn
+        draw = partial(func, *args, **kwargs or {})
+        if func not in (*DRAWS, *DRAWS_IN_PLACE):
+            return draw()
         if self._position == len(self.recorded):
-            self.recorded.append(drawn.clone())
-        noise, self._position = self.recorded[self._position].expand(drawn.shape), self._position + 1
-        return drawn.copy_(noise) if func in (Tensor.normal_, Tensor.uniform_) else noise.clone()
+            self.recorded.append(draw().clone())
+        noise, self._position = self.recorded[self._position], self._position + 1
+        return args[0].copy_(noise) if func in DRAWS_IN_PLACE else noise.expand(draw().shape).clone()

@@ -89,6 +89,8 @@ def export(generator: nn.Module, size: Size, path: Path, seed: int = 0) -> tuple
             raise InpaintlabError(f"This generator cannot be exported: {error.__cause__ or error}") from error
     assert program is not None
     graph = program.model_proto
+    if not graph.graph.input[0].type.tensor_type.shape.dim[0].dim_param:
+        raise InpaintlabError("This generator fixes the batch size, as len(x) does. Write x.shape[0] to export it.")
     for node in graph.graph.node:  # They hold stack traces, with this machine's paths.
         del node.metadata_props[:]
     onnx.helper.set_model_props(graph, METADATA | {"image_size": size_label(size)})

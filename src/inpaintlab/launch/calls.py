@@ -149,10 +149,8 @@ def _settings(name: str, words: Sequence[str], config_dir: str | Path | None) ->
 
 
 def _run(command: str, words: Sequence[str], config_dir: str | Path | None, callbacks: Sequence[Any] = ()) -> Job:
-    from inpaintlab.api.inputs import look_again
     from inpaintlab.launch.starting import run_single
 
-    look_again()
     job = Planner(command, config_dir).one(words)
     if job.launcher != "BasicLauncher":
         launcher = job.hydra["runtime"]["choices"]["hydra/launcher"]
@@ -172,6 +170,9 @@ def _leaving_the_process_as_it_was() -> Iterator[None]:
                     stack.callback(signal.signal, number, handler)
             stack.enter_context(_keeping_random_state())
             stack.enter_context(logs.to_console())
+            from inpaintlab.api.inputs import look_again
+
+            look_again()  # The data may have changed since the last call.
             yield
     except Interrupted as stop:
         if stop.signal_number == signal.SIGINT:

@@ -14,7 +14,7 @@ from inpaintlab.errors import InpaintlabError
 from inpaintlab.evaluation.cautions import cautions
 from inpaintlab.images.index import key_of
 from inpaintlab.images.sizes import size_label
-from inpaintlab.metrics.names import LPIPS, PIXEL, higher_is_better
+from inpaintlab.metrics.names import higher_is_better
 from inpaintlab.reporting.gather import Problem, Result
 from inpaintlab.reporting.rows import Row
 from inpaintlab.reporting.statistics import compare
@@ -150,7 +150,7 @@ class Samples(NamedTuple):
 
 def _samples(row: Row, section: Section, metric: str, by_id: bool) -> Samples:
     """Cases are paired by their pixels and mask or, with results of format 1, by name."""
-    if metric not in (*PIXEL, *LPIPS):
+    if not any(metric in each.record["intervals"] for result in row.results for each in (result, *result.repeats)):
         return Samples([], seed_values(row, section, metric)[:, None])
     low, high = map(float, section[1].split("-")) if section[1] else (0.0, 1.0)
     seeds = []

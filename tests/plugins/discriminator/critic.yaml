@@ -1,0 +1,4 @@
+_target_: parts.Critic
+answer: features
+norm: false
+pretrained: false

@@ -1,0 +1,4 @@
+_target_: parts.Net
+answer: plain
+norm: false
+outputs: 3
