@@ -1,8 +1,10 @@
 """What W&B shows of runs, sweeps and evaluations. The real client talks to a stand-in server."""
 
 import json
+import os
 import re
 from pathlib import Path
+from unittest import mock
 
 import pytest
 import yaml
@@ -11,8 +13,11 @@ from wandb_account import assert_shows, sync_as_told, wandb_account, wandb_comma
 from wandb_server import KEY
 
 from inpaintlab.config.identity import Model, Run
+from inpaintlab.config.loggers import WANDB
+from inpaintlab.errors import InpaintlabError
 from inpaintlab.launch.plan import Planner
 from inpaintlab.tracking.contents import BestScores, seed_group
+from inpaintlab.tracking.options import init_arguments, require_usable
 
 
 @pytest.fixture
@@ -111,18 +116,36 @@ def test_the_best_step_is_that_of_the_monitor():
     assert best.summary == {"best/psnr": 12, "best/l1": 0.1, "best/sharp": 3, "best/step": 2}
 
 
-def test_what_the_client_would_refuse_is_refused_before_launch(server, quick):
-    sweep = *quick, "-m", "seed=0,1", "run_dir=runs"
-    cli(*sweep, env={"NETRC": "none"}).refused("wandb login")
-    cli(*sweep, f"logger.tags=[{'x' * 65}]").refused("64 characters")
-    cli(*sweep, env={"WANDB_TAGS": "x" * 65}).refused("64 characters")
-    cli(*sweep, "logger.project=a/b").refused("Invalid project name")
-    cli(*sweep, "logger.mode=ofline").refused("mode")
-    cli(*sweep, "+logger.log_model=true").refused("upload_weights")
-    cli(*sweep, env={"WANDB_SWEEP_ID": "search", "WANDB_RUN_ID": "one"}).refused("wandb agent")
+@pytest.mark.parametrize(
+    ("options", "variables", "words"),
+    [
+        ({}, {"NETRC": "none"}, "wandb login"),
+        ({}, {"WANDB_TAGS": "x" * 65}, "64 characters"),
+        ({"project": "a/b"}, {}, "Invalid project name"),
+        ({"mode": "ofline"}, {}, "refuses mode"),
+        ({"settings": {"nonesuch": 1}}, {}, "nonesuch"),
+        ({"log_model": True}, {}, "upload_weights"),
+    ],
+)
+def test_what_the_client_would_refuse_is_named(server, options, variables, words):
+    with mock.patch.dict(os.environ, variables), pytest.raises(InpaintlabError, match=words):
+        require_usable({"_target_": WANDB, **options})
+
+
+def test_it_is_refused_before_launch(server, quick):
+    cli(*quick, "-m", f"logger.tags=[{'x' * 65}]").refused("64 characters")
+    cli(*quick, "-m", env={"WANDB_SWEEP_ID": "search", "WANDB_RUN_ID": "one"}).refused("wandb agent")
     cli("evaluate", "baseline=mean", "dataset=demo", "logger=wandb", env={"NETRC": "none"}).refused("wandb login")
     cli("evaluate", "baseline=mean", "dataset=demo", "logger=tensorboard").refused("only by logger=wandb")
     assert not Path("runs").exists() and not server.requests
+
+
+def test_the_users_keys_come_before_the_clients_variables_and_those_before_ours(server):
+    part = {"name": "typed", "tags": "one", "config": {"mine": 1}, "settings": {"mode": "offline"}}
+    with mock.patch.dict(os.environ, WANDB_NAME="set", WANDB_RUN_GROUP="set"):
+        given = init_arguments(part, {"name": "ours", "group": "ours", "job_type": "ours", "config": {"ours": 1}})
+    assert [given[key] for key in ("name", "group", "job_type", "mode")] == ["typed", "set", "ours", "offline"]
+    assert (given["tags"], given["config"]) == (["one"], {"ours": 1, "mine": 1})
 
 
 def test_wandb_offline_is_honoured_and_its_starts_sync_into_one_run(server, quick):
@@ -161,3 +184,12 @@ def test_an_agents_run_goes_on_without_the_agent(server, quick):
     assert list(server.runs) == ["trial"]
     run = assert_shows(server, "runs/sweep-search/trial")
     assert (run.fields["project"], run.fields["sweep"], run.config["steps"]) == ("searches", "search", 3)
+
+
+@pytest.mark.slow
+def test_a_disabled_client_and_a_callbacks_own_pictures(server, quick):
+    own = "+callbacks.own._target_=watching.WandbPictures"
+    assert "warning" not in cli(*quick, own, "logger.mode=disabled", "logger.upload_weights=true").succeeded().output
+    assert not server.requests
+    cli(*quick, own, "run_dir=run").succeeded()
+    assert [step for step, _ in assert_shows(server, "run").column("mine")] == [1, 2]

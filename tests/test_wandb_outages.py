@@ -39,6 +39,7 @@ def status():
     return read_json("run/status.json")
 
 
+@slow
 def test_a_resume_in_an_outage_goes_on_offline_and_is_synced_as_told(server, quick):
     cli(*quick).succeeded()
     server.become("hanging")
@@ -99,7 +100,7 @@ def test_sigterm_in_an_outage_ends_the_command_and_loses_no_row(server, quick, s
 
 
 @slow
-@pytest.mark.parametrize("state", ["hanging", "refusing", "failing"])
+@pytest.mark.parametrize("state", ["hanging", "refusing", "failing", "revoked"])
 def test_an_outage_that_lasts_to_the_end_is_synced_as_told(server, quick, state):
     command = under_way(server, *quick, "steps=40", "val_every=10", "logger.upload_weights=true", env=IMPATIENT)
     server.become(state)
@@ -113,6 +114,15 @@ def test_an_outage_that_lasts_to_the_end_is_synced_as_told(server, quick, state)
     history.clear()
     history.update(first_of_each)
     assert "model" in [artifact["artifactTypeName"] for artifact in assert_shows(server, "run").artifacts]
+
+
+@slow
+def test_a_key_that_is_revoked_on_the_way_is_not_taken_for_a_delivery(server, quick):
+    command = under_way(server, *quick, "steps=10000")
+    server.become("revoked")
+    command.signal(signal.SIGTERM)
+    command.finish(60).refused("wandb sync")
+    assert not list(Path("run/wandb").glob("*/*.synced"))
 
 
 @slow

@@ -55,7 +55,9 @@ class Run:
 
 
 class WandbServer:
-    """`state` is "up", "hanging" (accepts and never answers), "failing" (503) or "refusing" (nothing listens)."""
+    """`state` is "up", "hanging" (accepts and never answers), "failing" (503), "refusing" (nothing listens) or
+    "revoked" (the key is no longer taken).
+    """
 
     def __init__(self):
         self.runs, self.deleted, self.requests = {}, set(), 0
@@ -217,9 +219,9 @@ class _Handler(BaseHTTPRequestHandler):
             self.rfile.read()  # Until either side hangs up.
             return
         try:
-            if server.state != "up":
+            if server.state == "failing":
                 raise Refusal(503, "unavailable")
-            if not self.path.startswith("/upload/") and not self._is_logged_in():
+            if server.state == "revoked" or not (self.path.startswith("/upload/") or self._is_logged_in()):
                 raise Refusal(401, "user is not logged in")
             with server.lock:
                 is_packed = self.headers.get("Content-Encoding") == "gzip"

@@ -69,3 +69,8 @@ class WithActivation(nn.Module):
 
     def forward(self, masked, mask):
         return (self.activation(self.conv(torch.cat([masked, mask], 1))),)
+
+
+class WandbPictures(Callback):
+    def on_train_batch_end(self, trainer, *_):
+        trainer.logger.log_image("mine", [torch.rand(3, 8, 8).mul(255).byte()], step=trainer.global_step)

@@ -29,7 +29,8 @@ def prepare_for_wandb(jobs: Sequence[Job], swept: Sequence[str], multirun: bool,
         return
     mode = client_settings().mode
     for job, part in cells:
-        if mode in NOT_ONLINE and not part.get("mode"):  # `wandb offline` holds for this folder, which a job may leave.
+        # `wandb offline` holds for this folder, which a job may leave.
+        if mode in NOT_ONLINE and not part.get("mode") and "mode" not in (part.get("settings") or {}):
             part["mode"] = mode
         if agents_sweep := os.environ.get("WANDB_SWEEP_ID"):
             if multirun:

@@ -47,6 +47,12 @@ def _services() -> set[psutil.Process]:
     return found
 
 
+def _gave_up(run: Any) -> bool:
+    """On a refusal, as of a revoked key, the client stops sending and still finishes. Only its log tells."""
+    path = Path(run.settings.log_internal)
+    return path.exists() and b"filestream: fatal error" in path.read_bytes()
+
+
 class Connection:
     """Online if the server answers, and otherwise offline. It reports trouble, and never raises it.
 
@@ -102,7 +108,7 @@ class Connection:
         patience = self.arguments["settings"]["finish_timeout"] or A_DAY  # To the client, 0 means no limit.
         try:
             self._wait(lambda: run.finish(exit_code), patience + CALL_SECONDS)
-            self.is_delivered = self.is_online
+            self.is_delivered = self.is_online and not _gave_up(run)
         except TimeoutError:
             pass
         except Exception as error:
@@ -124,7 +130,7 @@ class Connection:
             try:
                 self._init()
             except self.wandb.Error as error:
-                if "previously created and deleted" not in str(error):
+                if "previously created and deleted" not in str(error) or os.environ.get("WANDB_SWEEP_ID"):
                     raise
                 log.warning(f"The run {self.arguments['id']} was deleted on W&B, so a new one takes its place.")
                 self.arguments["id"] = new_id()

@@ -9,7 +9,7 @@ from inpaintlab.storage.records import digest
 from inpaintlab.storage.run_folder import RunFolder
 from inpaintlab.tracking import contents
 from inpaintlab.tracking.connection import Connection
-from inpaintlab.tracking.options import init_arguments, names
+from inpaintlab.tracking.options import default_names, init_arguments
 
 
 def log_evaluation(
@@ -27,7 +27,7 @@ def log_evaluation(
                 "seed_group": contents.seed_group(run),
                 "trained_run": trained and trained.status().get("wandb_id"),
             }
-        defaults = names(part, output) | {"job_type": "evaluate", "config": config}
+        defaults = default_names(part, output) | {"job_type": "evaluate", "config": config}
         defaults["id"] = digest([str(output.path), model, results["protocol_id"]])[:12]
         connection = Connection(init_arguments(part, defaults))
         try:

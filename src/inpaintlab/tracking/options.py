@@ -22,7 +22,7 @@ CLIENT_DEFAULTS = {"quiet": True, "init_timeout": 20, "finish_timeout": 60}
 NOT_ONLINE = ("offline", "dryrun", "disabled")
 
 
-def client_settings() -> Any:
+def client_settings(**chosen: Any) -> Any:
     """Those of the client's files and WANDB_* variables. `wandb.setup()` would export its socket to every job."""
     os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
     import wandb
@@ -32,10 +32,11 @@ def client_settings() -> Any:
         settings = wandb.Settings(settings_system=str(folder / "settings"), quiet=True)
         settings.update_from_system_settings()
         settings.update_from_env_vars(dict(os.environ))
+        settings.update_from_settings(wandb.Settings(**chosen))
     return settings
 
 
-def names(part: Mapping[str, Any], folder: RunFolder) -> dict[str, Any]:
+def default_names(part: Mapping[str, Any], folder: RunFolder) -> dict[str, Any]:
     """A folder's name holds its swept values, unless it was named by the user or for an agent."""
     sweep = part.get("sweep") or {}
     return {
@@ -54,11 +55,12 @@ def init_arguments(part: Mapping[str, Any], defaults: Mapping[str, Any]) -> dict
         chosen["dir"] = chosen.pop("save_dir")
     if "tags" in chosen:
         chosen["tags"] = list(map(str, chosen["tags"] if isinstance(chosen["tags"], list) else [chosen["tags"]]))
-    client = client_settings()
+    client = client_settings(**chosen.get("settings", {}))
     arguments = {"project": "inpaintlab", "resume": "allow", "allow_val_change": True, **defaults}
     for key in ("project", "entity", "name", "group", "job_type"):
         arguments[key] = getattr(client, SETTING_OF.get(key, key)) or arguments.get(key)
     arguments |= {"mode": client.mode} | chosen
+    arguments["config"] = defaults.get("config", {}) | chosen.get("config", {})
     if client.sweep_id:  # Under an agent the client ignores any others.
         arguments |= {"id": client.run_id, "project": client.project, "entity": client.entity}
     limits = {
@@ -95,14 +97,12 @@ def _explaining() -> Iterator[None]:
 def _checked_settings(key: str, arguments: dict[str, Any]) -> Any:
     import wandb
 
-    for name in arguments.keys() - inspect.signature(wandb.init).parameters.keys():
-        hint = f" Use {key}.upload_weights=true." if name == "log_model" else ""
-        raise InpaintlabError(f"{key}.{name} is no argument of wandb.init.{hint}")
+    if unknown := sorted(arguments.keys() - inspect.signature(wandb.init).parameters.keys()):
+        hint = f" For log_model, use {key}.upload_weights=true." if "log_model" in unknown else ""
+        raise InpaintlabError(f"{key}.{unknown[0]} is no argument of wandb.init.{hint}")
     given = {SETTING_OF.get(name, name): value for name, value in arguments.items() if value is not None}
     known = {name: value for name, value in given.items() if name in wandb.Settings.model_fields}
-    settings = client_settings()
-    settings.update_from_settings(wandb.Settings(**arguments["settings"] | known))
-    return settings
+    return client_settings(**arguments["settings"] | known)
 
 
 def _require_login(settings: Any) -> None:

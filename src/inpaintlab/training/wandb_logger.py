@@ -14,7 +14,7 @@ from inpaintlab.config.identity import Run
 from inpaintlab.errors import Interrupted
 from inpaintlab.tracking import contents
 from inpaintlab.tracking.connection import Connection, new_id
-from inpaintlab.tracking.options import init_arguments, names
+from inpaintlab.tracking.options import default_names, init_arguments
 from inpaintlab.training.loggers import FinishingLogger, LoggedRun, in_updates
 
 STOP_SECONDS = 10  # For all that is left to send after a signal or an error.
@@ -36,7 +36,7 @@ class Wandb(FinishingLogger, WandbLogger):  # type: ignore[misc]
 
         status = run.folder.status()
         config = run.settings.model_dump() | {"seed_group": contents.seed_group(Run.read(run.folder))}
-        defaults = names(options, run.folder) | status.get("wandb_place", {})
+        defaults = default_names(options, run.folder) | status.get("wandb_place", {})
         defaults["group"] = run.settings.study or defaults["group"]
         defaults |= {"id": status.get("wandb_id") or new_id(), "job_type": "train", "config": config}
         self.connection = Connection(init_arguments(options, defaults))
