@@ -1,5 +1,7 @@
 """One result, however the batch is split over ranks and into parts."""
 
+from pathlib import Path
+
 import pytest
 import torch
 from hypothesis import given
@@ -71,6 +73,11 @@ def test_parts_and_the_fallback_keep_stylegan2s_groups():
         gradients_of(run_out_of_memory_above(build_module(*options), 3), batch)
     with pytest.raises(InpaintlabError, match=r"micro_batch_size=6 would change .* groups of 4 .* 4, 8 or null"):
         build_module(*options, "micro_batch_size=6")
+
+
+def test_a_study_refuses_parts_that_cut_a_group_before_it_launches(tiny):
+    Path("study.yaml").write_text("{question: '?', grids: [{sweep: ['micro_batch_size=2,4']}]}")
+    cli("study", ".", *tiny[1:], *SMALL_GAN, "batch_size=8").refused("Nothing was launched", "micro_batch_size=2 would")
 
 
 def test_the_fallback_compiles_for_no_size_that_fails():

@@ -21,7 +21,7 @@ open_loaders = 0  # While there is one, batches must keep coming.
 
 
 @contextmanager
-def taking_batches() -> Iterator[None]:
+def expecting_batches() -> Iterator[None]:
     global open_loaders
     note_batch()
     open_loaders += 1

@@ -29,6 +29,7 @@ from inpaintlab.training import trial
 from inpaintlab.training.datamodule import InpaintingData
 from inpaintlab.training.init_from import start_from
 from inpaintlab.training.module import InpaintingGAN
+from inpaintlab.training.splitting import Splitting
 from inpaintlab.training.trainer import user_callbacks
 
 SHEET_SIDE = 6
@@ -53,6 +54,7 @@ class Preflight:
         checks: list[tuple[tuple[str, ...], Callable[[], Any]]] = [
             (("run_dir",), lambda: _check_folder(plain, awaited)),
             (networks, lambda: self._check_networks(settings)),
+            ((*networks, "devices", "nodes"), lambda: _check_parts(settings)),
             (start, lambda: _check_start(settings, awaited)),
             (("callbacks",), lambda: _check_callbacks(settings)),
             (("schedule", "steps"), lambda: readiness.require_learning_from(0, settings)),
@@ -138,6 +140,14 @@ def _check_new_run(settings: Train) -> list[str]:
 def _check_start(settings: Train, awaited: frozenset[str]) -> None:
     if settings.init_from and settings.init_from not in awaited:
         start_from(InpaintingGAN(settings), settings)
+
+
+def _check_parts(settings: Train) -> None:
+    if settings.micro_batch_size:
+        ranks = settings.devices * settings.nodes
+        Splitting([InpaintingGAN(settings)], ranks).require_part(
+            settings.micro_batch_size, settings.batch_size // ranks
+        )
 
 
 def _check_callbacks(settings: Train) -> None:

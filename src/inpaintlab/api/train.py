@@ -12,7 +12,7 @@ import torch
 import torch.distributed as dist
 from lightning.pytorch import Callback
 
-from inpaintlab import logs
+from inpaintlab import liveness, logs
 from inpaintlab.api import inputs, readiness
 from inpaintlab.api.resuming import Resumed, require_same_run
 from inpaintlab.api.scoring import log_results
@@ -167,7 +167,8 @@ def _require_ready(settings: Train, data: InpaintingData, step: int, has_begun: 
 
 
 def _try_parts(settings: Train, data: InpaintingData, device: torch.device) -> None:
-    trial.try_networks(settings, device)
+    with liveness.expecting_batches():  # A part that never returns would hang here first.
+        trial.try_networks(settings, device)
     trial.try_metrics(data.test.scorers, settings, device)
     data.training_set.sample(0, 0)
 

@@ -69,7 +69,7 @@ class Loader(DataLoader):
     def _stream(self) -> Generator[Any]:
         items = super().__iter__()
         try:
-            with liveness.taking_batches():
+            with liveness.expecting_batches():
                 for item in items:
                     if isinstance(item, InpaintlabError):
                         raise item
