@@ -103,6 +103,7 @@ def test_sigterm_ends_a_stuck_job_and_saves_if_it_can(train, devices, kind, save
     running = Command(*train, "steps=9", f"devices={devices}", *accident(kind, devices - 1), setup=setup)
     running.wait_until(Path("stuck").exists)
     running.signal(signal.SIGTERM)
-    assert running.finish(60).code == 128 + signal.SIGTERM
+    outcome = running.finish(60)
+    assert (outcome.code, "could not stop in time" in outcome.output) == (128 + signal.SIGTERM, not saved)
     status = read_json("run/status.json")
     assert (status["state"], status["step"]) == ("interrupted", saved)

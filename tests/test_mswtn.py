@@ -2,6 +2,7 @@
 
 import math
 from itertools import product
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -10,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import inpaintlab
-from inpaintlab.generators.mswtn.attention import ContextualAttention
+from inpaintlab.generators.mswtn.attention import ContextualAttention, _kernels_for
 from inpaintlab.generators.mswtn.block import Block
 from inpaintlab.generators.mswtn.fusion import PolarisedFusion
 from inpaintlab.generators.mswtn.mask_update import selective_update
@@ -121,3 +122,9 @@ def test_compiled_fusion_has_the_eager_gradients():
     upstream = torch.randn(4, 8, 8, 12)
     gradients = [torch.autograd.grad(call(parts), parts, upstream) for call in (torch.compile(layer), layer)]
     torch.testing.assert_close(*gradients, atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("tokens", [16, 64, 256])
+def test_cudnns_attention_is_kept_from_windows_that_it_would_pad(tokens):
+    with _kernels_for(SimpleNamespace(is_cuda=True, shape=(1, 4, tokens, 8))):
+        assert torch.backends.cuda.cudnn_sdp_enabled() == (tokens == 256)

@@ -13,7 +13,6 @@ from typing import NoReturn
 import psutil
 
 STOP_SECONDS = 50  # From SIGTERM to the end, saved or not.
-UNSAVED = "The run could not stop in time, so it was ended. It goes on from its last checkpoint."
 
 
 def exit_now(code: int) -> NoReturn:

@@ -10,6 +10,8 @@ from inpaintlab.launch.board import Failure
 from inpaintlab.launch.jobs import Job
 from inpaintlab.storage.run_folder import RunFolder
 
+UNSAVED = Failure("The run could not stop in time, so it was ended. It goes on from its last checkpoint.", True)
+
 
 def failure_of(error: BaseException, rank: int, ranks: int) -> Failure:
     is_explained = isinstance(error, (InpaintlabError, OSError))

@@ -100,7 +100,7 @@ def _run_here(work: Callable[[], None], job: Job, board: Board, rank: int, owns_
     def end(failure: Failure, state: str = "failed", code: int = 1) -> None:
         signal.alarm(5)  # Its default action ends the process, should the file system be what hangs.
         print(f"error: {failure.reason}", file=sys.stderr)
-        failures.record(job, failure, state)
+        failures.record(job, board.fail(failure), state)
         signal.alarm(0)
         board.post(rank, LEFT)
         board.wait_for_rank_0(GRACE_SECONDS + MARGIN_SECONDS if code == 1 else 0)
@@ -111,7 +111,7 @@ def _run_here(work: Callable[[], None], job: Job, board: Board, rank: int, owns_
             set_up_rank(job.settings["accelerator"])
             stack.callback(ending.kill_workers)
         if owns_the_process and threading.current_thread() is threading.main_thread():
-            give_up = partial(end, Failure(ending.UNSAVED, True), "interrupted", 128 + signal.SIGTERM)
+            give_up = partial(end, failures.UNSAVED, "interrupted", 128 + signal.SIGTERM)
             stack.enter_context(ending.deadline_after_sigterm(give_up))
         try:
             with watched(board, rank, job.settings["hang_minutes"], end):

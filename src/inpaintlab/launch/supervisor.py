@@ -1,5 +1,6 @@
 """Starting this node's ranks as child processes, and seeing to it that all of them end."""
 
+import logging
 import math
 import multiprocessing
 import os
@@ -22,6 +23,8 @@ from inpaintlab.launch.watch import GRACE_SECONDS, Listener, watched
 MARGIN_SECONDS = 3  # A rank gets to keep its own deadlines first.
 Environment = dict[str, str]
 
+log = logging.getLogger(__name__)
+
 
 def _rank_main(
     work: Callable[[], None], job: Job, environment: Environment, siblings: int, board: Board, parent: int, told: Any
@@ -31,6 +34,10 @@ def _rank_main(
     def end(failure: Failure) -> None:
         told.put(failure)
         ending.exit_now(1)
+
+    def give_up() -> None:
+        told.put(failures.UNSAVED)
+        ending.exit_now(128 + signal.SIGTERM)
 
     for number in STOP_SIGNALS:
         signal.signal(number, signal.SIG_DFL)
@@ -45,7 +52,7 @@ def _rank_main(
     try:
         with (
             logs.to_console(),
-            ending.deadline_after_sigterm(lambda: ending.exit_now(128 + signal.SIGTERM)),
+            ending.deadline_after_sigterm(give_up),
             watched(board, rank, job.settings["hang_minutes"], end),
         ):
             work()
@@ -63,12 +70,13 @@ class Supervisor:
         self.received: list[int] = []
         self.deadline = math.inf
         self.failure: Failure | None = None
+        self.told: Any = None  # A queue of the ranks' failures, since the board may lie on a full disk.
 
     def run(self, work: Callable[[], None], environments: Sequence[Environment], context: Any) -> None:
         """Raises what ended the job, be it on another node."""
         heard = STOP_SIGNALS if threading.current_thread() is threading.main_thread() else ()
         handlers = {number: signal.signal(number, self._forward) for number in heard}
-        self.told = context.SimpleQueue()  # The board may lie on a full disk.
+        self.told = context.SimpleQueue()
         try:
             self.board.open()
             sys.stdout.flush()
@@ -107,7 +115,7 @@ class Supervisor:
                     del running[rank]
                     self._note_exit(rank, process.exitcode)
                 elif (silence := listener.failure()) or time.monotonic() > self.deadline:
-                    self._fail(silence or Failure(ending.UNSAVED, True))
+                    self._fail(silence or failures.UNSAVED)
                     ending.kill_with_children(process.pid)
             if failure := self.board.failure():
                 self._fail(failure)
@@ -133,7 +141,10 @@ class Supervisor:
         if has_finished and set(self.received) <= {signal.SIGUSR2}:
             return
         if self.received:
-            failures.record(self.job, Failure(ending.UNSAVED, False), "interrupted")
+            stop = self.failure or Failure(f"Stopped by {signal.Signals(self.received[0]).name}", False)
+            if stop == failures.UNSAVED:
+                log.warning(stop.reason)
+            failures.record(self.job, stop._replace(is_abrupt=False), "interrupted")
             raise Interrupted(self.received[0])
         assert self.failure
         failures.record(self.job, self.failure)
