@@ -1,4 +1,4 @@
-"""GAN image inpainting: MSWTN and NDMAL. Heavy libraries are imported when first needed."""
+"""GAN image inpainting: MSWTN, NDMAL, LaMa and your own. Heavy libraries are imported when first needed."""
 
 from __future__ import annotations
 
