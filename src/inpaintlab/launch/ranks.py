@@ -79,7 +79,7 @@ def child_context(start: Start = Start.ISOLATED) -> Any:
 @contextmanager
 def _shared_board(job: Job, rank: int, ranks: int) -> Iterator[Board]:
     """For ranks that other processes have started too. The one with rank 0 leaves first."""
-    folder = job.folder / f".ranks-{placement.attempt_id()}"
+    folder = (Path.cwd() if job.is_dev_run else job.folder) / f".ranks-{placement.attempt_id()}"
     # torchrun's attempts share their name. A step of SLURM has its own, and its nodes may start far apart.
     is_first_attempt = "LOCAL_WORLD_SIZE" not in os.environ and not (folder / str(rank)).exists()
     board = Board(folder, ranks, 0.0 if is_first_attempt else psutil.Process().create_time())
@@ -92,14 +92,15 @@ def _shared_board(job: Job, rank: int, ranks: int) -> Iterator[Board]:
         board.wait_for_rank_0(30 if isinstance(error, Interrupted) else GRACE_SECONDS + MARGIN_SECONDS)
         raise
     board.post(rank, LEFT)
-    for used in () if rank else job.folder.glob(".ranks-*"):
-        Board(used).remove()
+    if rank == 0:
+        for used in [folder] if job.is_dev_run else job.folder.glob(".ranks-*"):
+            Board(used).remove()
 
 
 def _run_here(work: Callable[[], None], job: Job, board: Board, rank: int, owns_the_process: bool) -> None:
     def end(failure: Failure, state: str = "failed", code: int = 1) -> None:
         signal.alarm(5)  # Its default action ends the process, should the file system be what hangs.
-        print(f"error: {failure.reason}", file=sys.stderr)
+        print(f"\nerror: {failure.reason}", file=sys.stderr)  # Below the progress bar.
         failures.record(job, board.fail(failure), state)
         signal.alarm(0)
         board.post(rank, LEFT)

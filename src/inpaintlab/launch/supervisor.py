@@ -37,6 +37,7 @@ def _rank_main(
 
     def give_up() -> None:
         told.put(failures.UNSAVED)
+        failures.record(job, failures.UNSAVED, "interrupted")  # joblib is about to kill the supervisor.
         ending.exit_now(128 + signal.SIGTERM)
 
     for number in STOP_SIGNALS:
