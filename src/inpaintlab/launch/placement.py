@@ -60,7 +60,7 @@ def _slurm_layout() -> tuple[int, int]:
 
 
 def _slurm_tasks() -> int:
-    tasks = os.environ.get("SLURM_STEP_NUM_TASKS") or os.environ.get("SLURM_STEP_NUM_NODES", 1)
+    tasks = os.environ.get("SLURM_STEP_NUM_TASKS") or os.environ.get("SLURM_STEP_NUM_NODES", "1")
     return 1 if _is_typed_in_a_step() else int(tasks)
 
 
