@@ -71,7 +71,7 @@ def test_init_from_is_strict(tiny, trained):
         ("stesp=3", ["Unknown key stesp", "steps"]),
         ("+extra=3", ["Unknown key extra"]),
         ("+model.extra=3", ["extra"]),
-        ("model=lama", ["lama", "mswtn, ndmal"]),
+        ("model=unet", ["unet", "lama, mswtn, ndmal"]),
         ("steps=many", ["steps=many"]),
         ("batch_size=0", ["batch_size=0"]),
         ("optimizer.lr=-1", ["learning rate"]),
