@@ -213,7 +213,10 @@ def test_globs_sweep_over_our_options_and_the_users(train):
 def test_help_and_cfg_work_before_anything_is_set(train, command):
     write("experiment/mine", "")
     text = cli(command, "-cd", "conf", "--help").succeeded().output
-    assert all(line in text for line in ("--multirun", "experiment: mine, smoke", "model: lama, mswtn, ndmal, net, troublesome"))
+    assert all(
+        line in text
+        for line in ("--multirun", "experiment: mine, smoke", "model: lama, mswtn, ndmal, net, troublesome")
+    )
     assert "batch_size: 3" in cli(command, "batch_size=3", "dataset=folder", "--cfg", "job").succeeded().output
 
 
