@@ -1,9 +1,11 @@
 import os
+from pathlib import Path
 
 # One thread each for parallel test processes; set before torch is imported.
 os.environ["OMP_NUM_THREADS"] = "1"
 os.environ["WANDB_ERROR_REPORTING"] = "false"
 os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
+os.environ["PYTHONPATH"] = str(Path(__file__).parent / "plugins")  # The fork server does not get `sys.path`.
 
 import pytest
 from hypothesis import HealthCheck, settings

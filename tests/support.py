@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import pytest
 from PIL import Image
 
 ROOT = Path(__file__).parents[1]
@@ -21,11 +22,17 @@ TINY = ["size=tiny", "recipe=basic", "image_size=32", "batch_size=2", "steps=4",
 # One convolution, for tests of what happens around training.
 QUICK = [*TINY, "--config-dir", PLUGINS, "model=troublesome", "recipe=reconstruction", "steps=2"]
 
+
+def slow(*values):
+    """A case that `make test` leaves to its quicker neighbours."""
+    return pytest.param(*values, marks=pytest.mark.slow)
+
+
 # Commands are forked from a server that has done the slow imports once.
 PROCESSES = multiprocessing.get_context("forkserver")
 OWN_MODULES = ["api.train", "api.evaluate", "api.check", "launch.commands", "launch.starting", "reporting.report"]
 PROCESSES.set_forkserver_preload(
-    ["pandas", "wandb", "hydra.core.plugins", *(f"inpaintlab.{name}" for name in OWN_MODULES)]
+    ["pandas", "wandb", "hydra.core.plugins", *(f"inpaintlab.{name}" for name in OWN_MODULES), "warmed_up"]
 )
 
 
@@ -68,7 +75,7 @@ class Outcome:
 class Command:
     def __init__(self, *arguments, env=None, setup=None):
         self.log = tempfile.NamedTemporaryFile()  # noqa: SIM115
-        environment = os.environ | {"PYTHONPATH": str(PLUGINS)} | (env or {})
+        environment = os.environ | (env or {})
         self.process = PROCESSES.Process(
             target=_main, args=([str(word) for word in arguments], self.log.name, Path.cwd(), environment, setup)
         )

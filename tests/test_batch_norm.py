@@ -3,14 +3,14 @@
 import pytest
 import torch
 from steps import build_module, photo_batch
-from support import PLUGINS, cli
+from support import PLUGINS, cli, slow
 
 from inpaintlab.layers.batch_norm import BatchNorm
 
 NORMED = "model=net", "recipe=basic", "discriminator=critic", "model.norm=true", "discriminator.norm=true"
 
 
-@pytest.mark.parametrize("options", [[], pytest.param(["compile=true"], marks=pytest.mark.slow)])
+@pytest.mark.parametrize("options", [[], slow(["compile=true"])], ids=["eager", "compiled"])
 def test_two_ranks_learn_what_one_does_with_r1_matching_and_augmentation(photos, options):
     command = "train", "-cd", PLUGINS, *NORMED, "dataset=folder", f"dataset.root={photos}", "image_size=32", "steps=3"
     command += "batch_size=2", "accelerator=cpu", "adversarial.r1_gamma=10", "adversarial.r1_every=1"

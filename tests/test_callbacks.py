@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from support import PLUGINS, Command, assert_same_run, cli, logged_step, read_csv, read_json
+from support import PLUGINS, Command, assert_same_run, cli, logged_step, read_csv, read_json, slow
 
 COUNTER = "+callbacks.counter._target_=watching.Counter"
 TROUBLESOME = ["--config-dir", PLUGINS, "model=troublesome"]
@@ -20,7 +20,7 @@ def column(name, run="run"):
     return {int(row["step"]): float(row[name]) for row in read_csv(f"{run}/metrics.csv") if row[name]}
 
 
-@pytest.mark.parametrize("devices", [1, 2])
+@pytest.mark.parametrize("devices", [slow(1), 2])
 def test_a_callback_sees_each_hook_logs_and_keeps_its_state_over_stops_and_kills(quick, devices):
     command = [*quick, COUNTER, "callbacks=lr_monitor", "steps=40", "val_every=7", "log_every=3", f"devices={devices}"]
     command += ["checkpoint_every=5"]

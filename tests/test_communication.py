@@ -11,7 +11,7 @@ from inpaintlab.losses import Hinge
 def note_calls():
     def noting(function, describe):
         def call(*arguments, **named):
-            if dist.get_rank() == 0:
+            if dist.is_initialized() and dist.get_rank() == 0:
                 with Path("calls").open("a") as file:
                     file.write(describe(*arguments, **named))
             return function(*arguments, **named)

@@ -11,7 +11,7 @@ import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from omegaconf import OmegaConf
-from support import PLUGINS, QUICK, Command, choices, cli, logged_step, psnr_rows, read_json
+from support import PLUGINS, QUICK, Command, choices, cli, logged_step, psnr_rows, read_json, slow
 
 from inpaintlab.config.overrides import grid, read_overrides
 from inpaintlab.config.resolve import escaped
@@ -288,7 +288,9 @@ def test_a_bad_config_file_is_named(train, content, words):
     cli(*train, "experiment=mine").refused(*words)
 
 
-@pytest.mark.parametrize("launcher", [["hydra/launcher=basic"], ["hydra/launcher=joblib", "hydra.launcher.n_jobs=2"]])
+@pytest.mark.parametrize(
+    "launcher", [["hydra/launcher=basic"], slow(["hydra/launcher=joblib", "hydra.launcher.n_jobs=2"])]
+)
 def test_a_queued_cell_ignores_later_edits(train, launcher):
     write("experiment/mine", "zoom: 2")
     sweep = Command(*train, "-m", "experiment=mine", "seed=0,1,2", *launcher, env={"NAP_SECONDS": "0.2"})

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from PIL import Image, ImageCms, ImageOps
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
-from support import box_mask, cli, picture, pixels, save, write_photos
+from support import box_mask, cli, picture, pixels, save, slow, write_photos
 
 import inpaintlab
 from inpaintlab import InpaintlabError
@@ -240,16 +240,17 @@ def test_load_takes_a_hub_repository(trained, monkeypatch, tmp_path):
         inpaintlab.load("someone/other")
 
 
-@pytest.mark.parametrize("model", ["mswtn", "ndmal"])
-def test_onnx_runtime_matches_pytorch(trained, inpainters, model):
-    cli("export", trained[model], "-o", "model.onnx").succeeded()
+@pytest.mark.parametrize("model", ["one stage of mswtn", "ndmal", slow("mswtn")])
+def test_onnx_runtime_matches_pytorch(trained, model):
+    run = trained.get(model, Path(__file__).parent / "stored/format1/mswtn")
+    cli("export", run, "-o", "model.onnx").succeeded()
     session = onnxruntime.InferenceSession("model.onnx")
     assert "1 is the hole" in session.get_modelmeta().custom_metadata_map["mask"]
     assert b"site-packages" not in Path("model.onnx").read_bytes()
     image, mask = torch.rand(5, 3, 32, 32), torch.zeros(5, 1, 32, 32)
     mask[0], mask[1, :, :16], mask[2:4, :, 4:30, 2:25] = 1, 1, 1
     (output,) = session.run(None, {"image": image.masked_fill(mask > 0, torch.nan).numpy(), "mask": mask.numpy()})
-    assert np.abs(output - inpainters[model](image, mask).numpy()).max() <= 1 / 255
+    assert np.abs(output - inpaintlab.load(run)(image, mask).numpy()).max() <= 1 / 255
 
 
 def test_a_graph_that_differs_is_not_written():

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 import pytest
-from support import PLUGINS, cli, read_csv, read_json
+from support import PLUGINS, cli, read_csv, read_json, slow
 from wandb_files import as_dict, read_wandb
 
 
@@ -22,7 +22,7 @@ def tensorboard_events(folder):
     return EventAccumulator(str(folder), {"images": 0}).Reload()
 
 
-@pytest.mark.parametrize("devices", [1, 2])
+@pytest.mark.parametrize("devices", [1, slow(2)])
 def test_tensorboard_shows_what_metrics_csv_holds_over_a_resume(quick, devices):
     for steps in (4, 7):
         cli(*quick, "logger=tensorboard", f"steps={steps}", f"devices={devices}").succeeded()

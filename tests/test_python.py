@@ -123,6 +123,7 @@ def test_the_callers_own_handler_hears_a_signal_after_the_save(overrides):
     assert saved == [2] and stop.value.code == 128 + signal.SIGUSR1
 
 
+@pytest.mark.slow
 def test_inside_a_hydra_application_on_one_and_two_ranks(overrides):
     Path("app.py").write_text(SCRIPT)
     Path("app.yaml").write_text("seed: 5")

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import QUICK, cli, picture, psnr_rows, read_csv, read_json, save
+from support import QUICK, cli, picture, psnr_rows, read_csv, read_json, save, slow
 
 ALLOW = "allow_class=troublesome.Troublesome"
 
@@ -111,7 +111,7 @@ def test_evaluate_never_replaces_other_results(train):
     assert [psnr("scores/set-aside/1"), psnr("scores")] == pytest.approx([psnr("run0"), psnr("run1")])
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", [0, slow(1), slow(2)])
 def test_after_any_history_the_report_holds_each_distinct_result_once(train, seed):
     """The test keeps its own books: a result is (data, learning rate, steps, seed), and a row is all but the seed."""
     rng, root, data = random.Random(seed), "data", 0

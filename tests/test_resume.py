@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from support import PLUGINS, Command, assert_same_run, cli, logged_step, picture, read_csv, read_json, save
+from support import PLUGINS, Command, assert_same_run, cli, logged_step, picture, read_csv, read_json, save, slow
 
 LONG = [
     "steps=24",
@@ -21,8 +21,7 @@ LONG = [
 ]
 
 
-@pytest.mark.parametrize("model", ["mswtn", "ndmal"])
-@pytest.mark.parametrize("devices", [1, 2])
+@pytest.mark.parametrize(("model", "devices"), [("mswtn", 1), ("ndmal", 2), slow("mswtn", 2), slow("ndmal", 1)])
 def test_stopped_and_killed_runs_end_bit_identical(tiny, model, devices):
     command = [*tiny, *LONG, f"model={model}", f"devices={devices}"]
     cli(*command, "run_dir=unbroken").succeeded()

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
-from support import PLUGINS, ROOT, Command, assert_same_run, cli, logged_step, read_csv, read_json
+from support import PLUGINS, ROOT, Command, assert_same_run, cli, logged_step, read_csv, read_json, slow
 
 from inpaintlab.launch.study_plan import plan_study
 
@@ -35,7 +35,7 @@ def record_each_rank():
     Intervals.on_train_end = on_train_end
 
 
-@pytest.mark.parametrize(("model", "discriminator"), [("mswtn", "stylegan2"), ("ndmal", "patchgan")])
+@pytest.mark.parametrize(("model", "discriminator"), [slow("mswtn", "stylegan2"), ("ndmal", "patchgan")])
 def test_two_ranks_agree_and_match_one_process(tiny, model, discriminator):
     # Adam would blow the rounding of a near-zero gradient up to a whole step.
     options = (
@@ -71,7 +71,7 @@ def test_ranks_can_be_spawned_as_on_a_gpu_node(tiny, trained):
     assert_same_run(*Path("runs").glob("ndmal-*"), trained["ndmal"])
 
 
-@pytest.mark.parametrize("launcher", ["basic", "joblib", "submitit_local"])
+@pytest.mark.parametrize("launcher", ["basic", "joblib", slow("submitit_local")])
 def test_a_failed_cell_leaves_the_others_and_a_second_sweep_does_only_what_is_missing(tiny, launcher):
     command = [
         *tiny,
@@ -96,7 +96,7 @@ def test_cells_with_bad_settings_do_not_stop_the_others(tiny):
     assert sorted(read_json(path)["step"] for path in Path("runs").glob("*/status.json")) == [2, 3]
 
 
-@pytest.mark.parametrize("launcher", ["basic", "joblib"])
+@pytest.mark.parametrize("launcher", ["basic", slow("joblib")])
 def test_sigterm_saves_the_running_cells_and_ends_the_sweep(tiny, launcher):
     sweep = Command(*tiny, "-m", "seed=0,1", "steps=100000", f"hydra/launcher={launcher}", "run_dir=runs")
     running = 1 if launcher == "basic" or os.cpu_count() == 1 else 2

@@ -9,12 +9,11 @@ from pathlib import Path
 
 import psutil
 import pytest
-from support import PLUGINS, QUICK, Command, cli, logged_step, read_json
+from support import PLUGINS, QUICK, Command, cli, logged_step, read_json, slow
 from wandb_account import assert_shows, sync_as_told, wandb_account
 
 IMPATIENT = {"WANDB_INIT_TIMEOUT": "1.5", "WANDB_FINISH_TIMEOUT": "1.5"}
 STREAMING = "+logger.settings.x_file_stream_transmit_interval=1"
-slow = pytest.mark.slow
 
 
 @pytest.fixture
@@ -39,7 +38,7 @@ def status():
     return read_json("run/status.json")
 
 
-@slow
+@pytest.mark.slow
 def test_a_resume_in_an_outage_goes_on_offline_and_is_synced_as_told(server, quick):
     cli(*quick).succeeded()
     server.become("hanging")
@@ -84,7 +83,7 @@ def test_a_pre_emption_that_ends_the_clients_service_too_saves_and_is_reported(s
 
 @pytest.mark.parametrize(
     ("state", "devices"),
-    [("hanging", 2), pytest.param("refusing", 1, marks=slow), pytest.param("failing", 2, marks=slow)],
+    [("hanging", 2), slow("refusing", 1), slow("failing", 2)],
 )
 def test_sigterm_in_an_outage_ends_the_command_and_loses_no_row(server, quick, state, devices):
     command = under_way(server, *quick, "steps=10000", f"devices={devices}")
@@ -99,7 +98,7 @@ def test_sigterm_in_an_outage_ends_the_command_and_loses_no_row(server, quick, s
     assert_shows(server, "run")
 
 
-@slow
+@pytest.mark.slow
 @pytest.mark.parametrize("state", ["hanging", "refusing", "failing", "revoked"])
 def test_an_outage_that_lasts_to_the_end_is_synced_as_told(server, quick, state):
     command = under_way(server, *quick, "steps=40", "val_every=10", "logger.upload_weights=true", env=IMPATIENT)
@@ -116,7 +115,7 @@ def test_an_outage_that_lasts_to_the_end_is_synced_as_told(server, quick, state)
     assert "model" in [artifact["artifactTypeName"] for artifact in assert_shows(server, "run").artifacts]
 
 
-@slow
+@pytest.mark.slow
 def test_a_key_that_is_revoked_on_the_way_is_not_taken_for_a_delivery(server, quick):
     command = under_way(server, *quick, "steps=10000")
     server.become("revoked")
@@ -125,7 +124,7 @@ def test_a_key_that_is_revoked_on_the_way_is_not_taken_for_a_delivery(server, qu
     assert not list(Path("run/wandb").glob("*/*.synced"))
 
 
-@slow
+@pytest.mark.slow
 def test_a_run_that_began_in_an_outage_is_sent_whole_at_its_end(server, quick):
     server.become("refusing")
     command = Command(*quick, "steps=30", env=IMPATIENT | {"NAP_SECONDS": "0.1", "WANDB_FINISH_TIMEOUT": "60"})
@@ -135,7 +134,7 @@ def test_a_run_that_began_in_an_outage_is_sent_whole_at_its_end(server, quick):
     assert assert_shows(server, "run").summary["parameters"] == 111
 
 
-@slow
+@pytest.mark.slow
 def test_a_signal_during_the_last_upload_leaves_the_run_finished(server, quick):
     command = under_way(server, *quick, "steps=30")
     server.become("hanging")
@@ -145,7 +144,7 @@ def test_a_signal_during_the_last_upload_leaves_the_run_finished(server, quick):
     assert status()["state"] == "finished"
 
 
-@slow
+@pytest.mark.slow
 @pytest.mark.parametrize("trouble", ["deleted", "frozen", "killed"])
 def test_a_run_outlives_its_wandb_run_and_its_client(server, quick, trouble):
     command = under_way(server, *quick, "steps=40", env={"WANDB_FINISH_TIMEOUT": "10"})
@@ -158,7 +157,7 @@ def test_a_run_outlives_its_wandb_run_and_its_client(server, quick, trouble):
         assert_shows(server, "run")
 
 
-@slow
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("number", "agent", "ends"),
     [(signal.SIGUSR2, True, ["preempting", 140]), (signal.SIGTERM, True, [255]), (signal.SIGINT, False, [255])],
@@ -171,7 +170,7 @@ def test_only_a_pre_emption_is_reported_as_one(server, quick, number, agent, end
     assert server.runs[status()["wandb_id"]].ends == ends
 
 
-@slow
+@pytest.mark.slow
 def test_a_failure_is_shown_with_its_cause_and_a_wrong_key_costs_nothing(server, quick):
     cli(*quick, "model.trouble=diverge", "steps=9").refused("is nan")
     (run,) = server.runs.values()
@@ -196,7 +195,7 @@ with wandb.init(id="mine", project="inpaintlab") as mine:
 """
 
 
-@slow
+@pytest.mark.slow
 def test_python_calls_leave_the_callers_client_working(server, quick):
     server.deleted.add("gone")
     overrides = [word for word in quick[1:] if word not in ("--config-dir", PLUGINS, "run_dir=run")]

@@ -9,6 +9,7 @@ import onnx
 import onnxruntime
 import torch
 import torch.nn.functional as F
+from onnxscript import optimizer
 from torch import Tensor, nn
 
 from inpaintlab.contracts import composite, hide
@@ -83,11 +84,14 @@ def export(generator: nn.Module, size: Size, path: Path, seed: int = 0) -> tuple
                 input_names=["image", "mask"],
                 output_names=["output"],
                 dynamic_shapes=(batch, batch),
+                optimize=False,  # Its rewrite rules take as long as the export, and ONNX Runtime has its own.
                 verbose=False,
             )
         except torch.onnx.OnnxExporterError as error:
             raise InpaintlabError(f"This generator cannot be exported: {error.__cause__ or error}") from error
     assert program is not None
+    optimizer.fold_constants(program.model)
+    optimizer.remove_unused_nodes(program.model)
     graph = program.model_proto
     if not graph.graph.input[0].type.tensor_type.shape.dim[0].dim_param:
         raise InpaintlabError("This generator fixes the batch size, as len(x) does. Write x.shape[0] to export it.")
