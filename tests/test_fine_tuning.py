@@ -108,6 +108,23 @@ def test_optimiser_states_follow_their_parameters_into_other_groups(trained):
     assert not module.updaters["discriminator"].optimizer.state
 
 
+def test_a_run_of_format_1_gives_its_optimisers_too():
+    run = Path(__file__).parent / "stored/format1/ndmal"
+    options = (
+        "model=ndmal",
+        "size=tiny",
+        "recipe=basic",
+        "image_size=32",
+        "model.widths=[4,4,4]",
+        "discriminator.width=1",
+    )
+    module = prepared(*options, f"init_from={run}", "init_keep=[discriminator,optimizers]")
+    for name, stored in torch.load(run / "checkpoints/last.ckpt")["updaters"].items():
+        updater, states = module.updaters[name], stored["optimizer"]["state"]
+        found = [updater.optimizer.state[parameter]["exp_avg"] for parameter in updater.parameters]
+        torch.testing.assert_close(found, [state["exp_avg"] for state in states.values()], rtol=0, atol=0)
+
+
 @pytest.mark.parametrize(
     ("overrides", "message"),
     [
