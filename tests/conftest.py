@@ -10,6 +10,7 @@ os.environ["PYTHONPATH"] = str(Path(__file__).parent / "plugins")  # The fork se
 import pytest
 from hypothesis import HealthCheck, settings
 from support import TINY, cli, write_photos
+from wandb_account import wandb_account
 
 settings.register_profile(
     "quick", max_examples=30, deadline=None, derandomize=True, database=None, suppress_health_check=list(HealthCheck)
@@ -27,6 +28,13 @@ def private_folders(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def in_a_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def server():
+    """A stand-in for W&B's, with the user logged in to it."""
+    with wandb_account() as server:
+        yield server
 
 
 @pytest.fixture(scope="session")

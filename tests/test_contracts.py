@@ -141,6 +141,7 @@ def test_a_wrong_part_is_named_before_step_1(photos, overrides, message):
 def test_check_tries_the_parts(photos):
     command = "check", "-cd", PLUGINS, *OWN, *SHORT, "dataset=folder", f"dataset.root={photos}"
     cli(*command, "model.answer=kl").refused("parts.Net", "named extra")
+    cli(*command, "model.norm=true", "micro_batch_size=1").refused("would change what is learned")
     cli(*command, "model.answer=half", MATCHING).succeeded()
 
 

@@ -17,6 +17,8 @@ from inpaintlab.generators.mswtn.attention import ContextualAttention
 
 pytestmark = [pytest.mark.cuda, pytest.mark.skipif(not torch.cuda.device_count(), reason="needs a GPU")]
 each_model = pytest.mark.parametrize("model", ["mswtn", "ndmal"])
+with_lama = pytest.mark.parametrize("model", ["mswtn", "ndmal", "lama"])
+STEADY = "losses.l1.weight=10", "ema_half_life=10000"
 
 
 def own_recipe(model):
@@ -31,12 +33,12 @@ def train_with_a_stop(*command):
     assert "Resuming" in cli(*command, "run_dir=broken").succeeded().output
 
 
-@each_model
+@with_lama
 def test_the_defaults_learn_resume_evaluate_and_predict(tiny, photos, model):
-    train_with_a_stop(*tiny, *own_recipe(model), "accelerator=auto", "steps=1000", "losses.l1.weight=10")
+    train_with_a_stop(*tiny, *own_recipe(model), "accelerator=auto", "steps=1000", *STEADY)
     rows = read_csv("broken/metrics.csv")
     assert float(rows[-1]["val/psnr"]) > float(rows[0]["val/psnr"]) + 2
-    assert bool(rows[-1].get("loss/r1") or rows[-2].get("loss/r1")) == (model == "mswtn")
+    assert bool(rows[-1].get("loss/r1") or rows[-2].get("loss/r1")) == (model != "ndmal")
 
     save(box_mask(), Path("mask.png"))
     for device in ("cpu", "cuda"):
@@ -49,7 +51,7 @@ def test_the_defaults_learn_resume_evaluate_and_predict(tiny, photos, model):
     assert np.abs(pixels("cpu.png").astype(int) - pixels("cuda.png")).max() <= 1
 
 
-@each_model
+@with_lama
 @pytest.mark.parametrize(
     ("precision", "compiled", "tolerance"), [("fp32", False, 1e-2), ("bf16", False, 0.35), ("bf16", True, 0.35)]
 )

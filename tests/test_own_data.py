@@ -10,7 +10,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from steps import build_module, gradients_of, photo_batch
-from support import PLUGINS, QUICK, assert_same_run, cli, pixels, read_csv, read_json
+from support import PLUGINS, QUICK, Command, assert_same_run, cli, pixels, read_csv, read_json
 
 import inpaintlab
 from inpaintlab import InpaintlabError
@@ -76,6 +76,16 @@ def test_random_items_and_augmentation_resume_exactly_and_changed_items_are_refu
     assert_same_run("whole", "broken")
     training_set = samples(*dataset("random"), "flip=false")
     assert len({training_set.sample(0, position)[0].tobytes() for position in range(4)}) > 1
+
+
+def with_two_threads():
+    torch.set_num_threads(2)
+
+
+def test_cells_are_forked_safely_after_planning_has_read_a_dataset():
+    sides = (f"+dataset.{side}._target_=parts.InMemory" for side in ("train", "val"))
+    command = "train", "-m", "-cd", PLUGINS, *SHORT[:3], "dataset=torch", *sides, "image_size=128", "epochs=0.5"
+    Command(*command, "accelerator=cpu", setup=with_two_threads).finish(seconds=60).succeeded()
 
 
 def test_workers_do_not_share_a_datasets_open_file():

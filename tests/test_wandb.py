@@ -9,7 +9,7 @@ from unittest import mock
 import pytest
 import yaml
 from support import QUICK, ROOT, cli, read_csv, read_json
-from wandb_account import assert_shows, sync_as_told, wandb_account, wandb_command
+from wandb_account import assert_shows, sync_as_told, wandb_command
 from wandb_server import KEY
 
 from inpaintlab.config.identity import Model, Run
@@ -18,12 +18,6 @@ from inpaintlab.errors import InpaintlabError
 from inpaintlab.launch.plan import Planner
 from inpaintlab.tracking.contents import BestScores, seed_group
 from inpaintlab.tracking.options import init_arguments, require_usable
-
-
-@pytest.fixture
-def server():
-    with wandb_account() as server:
-        yield server
 
 
 @pytest.fixture

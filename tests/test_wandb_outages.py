@@ -10,16 +10,10 @@ from pathlib import Path
 import psutil
 import pytest
 from support import PLUGINS, QUICK, Command, cli, logged_step, read_json, slow
-from wandb_account import assert_shows, sync_as_told, wandb_account
+from wandb_account import assert_shows, sync_as_told
 
 IMPATIENT = {"WANDB_INIT_TIMEOUT": "1.5", "WANDB_FINISH_TIMEOUT": "1.5"}
 STREAMING = "+logger.settings.x_file_stream_transmit_interval=1"
-
-
-@pytest.fixture
-def server():
-    with wandb_account() as server:
-        yield server
 
 
 @pytest.fixture

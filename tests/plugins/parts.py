@@ -177,6 +177,13 @@ class Packed(torch.utils.data.Dataset):
         return np.frombuffer(self.file.read(3072), np.uint8).reshape(32, 32, 3)
 
 
+class InMemory(torch.utils.data.TensorDataset):
+    """Large enough for torch to use its threads."""
+
+    def __init__(self):
+        super().__init__(torch.rand(4, 3, 200, 200).sqrt())
+
+
 class Stream(torch.utils.data.IterableDataset):
     def __iter__(self):
         return iter(Photos())

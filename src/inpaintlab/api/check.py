@@ -21,6 +21,7 @@ from inpaintlab.data.training_set import draws
 from inpaintlab.errors import InpaintlabError
 from inpaintlab.evaluation.cases import Cases
 from inpaintlab.images.pictures import grid, save_png, show_hole
+from inpaintlab.layers.batch_norm import span_ranks
 from inpaintlab.masks import MaskFolder
 from inpaintlab.masks.combining import regimes_of
 from inpaintlab.storage.records import digest
@@ -144,10 +145,9 @@ def _check_start(settings: Train, awaited: frozenset[str]) -> None:
 
 def _check_parts(settings: Train) -> None:
     if settings.micro_batch_size:
-        ranks = settings.devices * settings.nodes
-        Splitting([InpaintingGAN(settings)], ranks).require_part(
-            settings.micro_batch_size, settings.batch_size // ranks
-        )
+        ranks, module = settings.devices * settings.nodes, InpaintingGAN(settings)
+        span_ranks(module)
+        Splitting([module], ranks).require_part(settings.micro_batch_size, settings.batch_size // ranks)
 
 
 def _check_callbacks(settings: Train) -> None:

@@ -4,7 +4,7 @@ import hashlib
 import os
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -33,6 +33,17 @@ FIXED_DRAWS = 11  # The stream for whatever is not a training sample.
 _reading = threading.RLock()  # Datasets are seldom written for threads, and the random generators are shared.
 
 
+@contextmanager
+def _on_one_thread() -> Iterator[None]:
+    """Planning builds and reads a Dataset, and then forks its cells. torch's threads do not survive that."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
+
+
 class Item(NamedTuple):
     photo: Image.Image
     hole: Hole | None
@@ -58,7 +69,7 @@ class Source:
     def dataset(self) -> Any:
         if self._dataset is None or self._files_opened_by not in (None, os.getpid()):
             self._files_opened_by = None
-            with seeded([FIXED_DRAWS]), naming(self.key), self._watching_files():
+            with seeded([FIXED_DRAWS]), naming(self.key), self._watching_files(), _on_one_thread():
                 self._dataset = self.make()
         return self._dataset
 
@@ -119,13 +130,12 @@ class Source:
     def digests(self) -> NDArray[np.uint64]:
         """Of the pixels and masks of some evenly spread items. The others count as unknown."""
         digests = np.full(self.length, UNREADABLE, np.uint64)
-        for row in np.unique(np.linspace(0, self.length - 1, MOST_DIGESTED).round().astype(int)).tolist():
-            try:
-                photo, hole = self.read(row)
-            except UnreadableImage:
-                continue
-            content = photo.tobytes() + (b"" if hole is None else hole.tobytes())
-            digests[row] = int.from_bytes(hashlib.sha256(content).digest()[:8])
+        with _on_one_thread():
+            for row in np.unique(np.linspace(0, self.length - 1, MOST_DIGESTED).round().astype(int)).tolist():
+                with suppress(UnreadableImage):
+                    photo, hole = self.read(row)
+                    content = photo.tobytes() + (b"" if hole is None else hole.tobytes())
+                    digests[row] = int.from_bytes(hashlib.sha256(content).digest()[:8])
         return digests
 
     @cached_property
