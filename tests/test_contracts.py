@@ -60,7 +60,7 @@ def test_two_stages_still_sum_their_l1_and_a_smaller_one_meets_the_shrunken_orig
 def test_a_one_stage_run_of_format_1_keeps_its_loss():
     from inpaintlab.config.identity import Run
 
-    adopted = Run(settings={}, began_in_format=1).adopt({"protocol": {}})
+    adopted = Run(settings={}, began_in_format=1).adopt({"protocol": {"name": "quick"}})
     torch.testing.assert_close(2 * losses(f"+sums_stages={adopted['sums_stages']}")["loss/l1"], losses()["loss/l1"])
 
 

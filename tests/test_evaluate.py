@@ -128,6 +128,7 @@ def test_a_run_is_neither_overwritten_nor_scored_on_another_split(trained, photo
 def test_perceptual_protocol_runs_on_real_weights(photos):
     results = evaluate("baseline=telea", f"images={photos}/val", "protocol=perceptual", "max_images=3")
     small, large = (results["mask_sets"][name]["metrics"] for name in ("small", "large"))
+    assert small["texture"] > 0 and large["texture"] > 0
     assert 0 < small["lpips_vgg"] < large["lpips_vgg"] < 1 and 0 < small["fd_dinov2_small"] < large["fd_dinov2_small"]
 
 

@@ -4,4 +4,4 @@ defaults:
 
 name: perceptual
 masks: [small, large]
-metrics: [psnr, ssim, l1, hole_psnr, hole_l1, lpips_vgg, fd_dinov2]
+metrics: [psnr, ssim, l1, hole_psnr, hole_l1, lpips_vgg, texture, fd_dinov2]

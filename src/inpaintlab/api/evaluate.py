@@ -70,7 +70,7 @@ def run(plain: Settings) -> None:
 
     protocol = settings.protocol
     scorers = build_scorers(protocol.all_metrics, protocol, settings.pretrained)
-    evaluator = Evaluator(cases, scorers, protocol.composited, settings.batch_size, workers)
+    evaluator = Evaluator(cases, scorers, protocol.composited, settings.batch_size, workers, protocol.bands)
     if settings.devices * settings.nodes > 1:
         dist.init_process_group("gloo")
     scores = evaluator.run(generator, device, progress=True)
@@ -78,7 +78,7 @@ def run(plain: Settings) -> None:
         dist.destroy_process_group()
     if scores:
         evaluated |= {"name": settings.name, "inputs": inputs.scored_inputs(plain) if settings.dataset else None}
-        results = describe_results(evaluator, scores, protocol.name, protocol.bands, evaluated, trained_on)
+        results = describe_results(evaluator, scores, protocol.name, evaluated, trained_on)
         keep_other_results(RunFolder(output), results)
         write_results(output, results, scores)
         log_results(results, output)

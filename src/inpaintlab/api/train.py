@@ -204,7 +204,7 @@ def _write_results(
     evaluated = {"kind": "run", "weights": read_weights(folder.weights).digest(), "step": step}
     evaluated |= describe_generator(generator, settings.image_size)
     trained_on = RecordedSplit(folder.path).training_images()
-    results = describe_results(test, scores, settings.protocol.name, settings.protocol.bands, evaluated, trained_on)
+    results = describe_results(test, scores, settings.protocol.name, evaluated, trained_on)
     write_results(folder.path, results, scores)
     return results
 

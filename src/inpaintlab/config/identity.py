@@ -95,10 +95,13 @@ class Run(BaseModel):
         write_json(folder.path / "identity.json", {"format_version": FORMAT_VERSION, **own})
 
     def adopt(self, settings: Mapping[str, Any]) -> dict[str, Any]:
-        """The settings as they apply to this run. One of format 1 goes on with its validation masks and its loss."""
+        """The settings as they apply to this run. One of format 1 goes on with its masks, metrics and loss."""
         if self.began_in_format > 1:
             return dict(settings)
-        return {**settings, "protocol": settings["protocol"] | {"own_masks": None}, "sums_stages": True}
+        protocol = settings["protocol"] | {"own_masks": None}
+        if protocol["name"] == "perceptual":  # Format 1 had no `texture`.
+            protocol["metrics"] = [name for name in protocol["metrics"] if name != "texture"]
+        return {**settings, "protocol": protocol, "sums_stages": True}
 
     def changed_settings(self, settings: Mapping[str, Any]) -> dict[str, tuple[Any, Any]]:
         old, new = deciding(self.settings), deciding(self.adopt(settings))

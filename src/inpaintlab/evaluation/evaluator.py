@@ -1,5 +1,6 @@
 """Streams the cases through a generator and the scorers, on one device or several."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
@@ -27,6 +28,7 @@ from inpaintlab.inference.filling import Filler, cpu_batch_size
 from inpaintlab.inference.noise import Repeatable
 from inpaintlab.layers.precision import full_precision
 from inpaintlab.masks.combining import hole_ratio
+from inpaintlab.metrics.texture import Moments
 from inpaintlab.storage.records import digest
 
 FIRST_PICTURES, WORST_PICTURES = 8, 4
@@ -46,6 +48,7 @@ class Score:
     values: dict[str, float]
     real: dict[str, NDArray] = field(default_factory=dict)
     filled: dict[str, NDArray] = field(default_factory=dict)
+    texture: Moments | None = None  # Shared by all of this rank's cases of its mask set and its bands.
     pictures: list[Pixels] | None = None  # Masked, each earlier stage, final, original.
 
 
@@ -80,6 +83,7 @@ class Evaluator:
     composited: bool = True
     batch_size: int = 16
     workers: int = 0
+    bands: Sequence[Sequence[float]] = ()
 
     def run(self, generator: nn.Module | None, device: torch.device, progress: bool = False) -> list[Score] | None:
         """All ranks call this. Rank 0 gets every case's score, in order; the others get None."""
@@ -106,6 +110,7 @@ class Evaluator:
             for name in self.scorers.embeddings
         }
         self._repeatable: Repeatable | None = None
+        self._moments: dict[tuple[object, ...], Moments] = defaultdict(Moments)
         self._scores: list[Score] = []
         self._pictured: list[Score] = []
         self.scorers.to(device)
@@ -183,6 +188,12 @@ class Evaluator:
         for name in self.scorers.extra_sets:
             for score, *both in zip(scores, *(self.scorers.features(name, each, mask) for each in (target, output))):
                 score.real[name], score.filled[name] = both
+        if self.scorers.hole_vectors:  # Last, so that a batch which runs out of memory has added nothing.
+            for score, vectors in zip(scores, self.scorers.hole_vectors(output, target, mask)):
+                score.texture = self._moments[
+                    score.mask_set, *(low < score.hole_ratio <= high for low, high in self.bands)
+                ]
+                score.texture.add(vectors)
         return scores
 
     def _predict(self, cases: list[Case], generator: nn.Module, size: Size, device: torch.device) -> list[Pixels]:

@@ -15,6 +15,7 @@ from inpaintlab.evaluation.scorers import Scorers
 from inpaintlab.images.contents import among, file_digests
 from inpaintlab.images.pictures import grid, save_png
 from inpaintlab.images.sizes import Size, sides
+from inpaintlab.metrics.texture import texture_distance
 from inpaintlab.storage.atomic import write_json, write_text
 from inpaintlab.storage.records import FORMAT_VERSION, digest
 from inpaintlab.storage.tables import write_table
@@ -35,14 +36,22 @@ def _group(scores: Sequence[Score], scorers: Scorers, with_sets: bool = True) ->
     for name in scores[0].values if scores else ():
         by_case = np.bincount(case_of_score, [score.values[name] for score in scores]) / np.bincount(case_of_score)
         group["metrics"][name], group["intervals"][name] = float(by_case.mean()), _interval(by_case, photo_of_case)
-    for source in scores[0].real if scores and with_sets else ():
+    for name, value in _over_sets(scores, scorers).items() if scores and with_sets else ():
+        group["metrics"][name] = None if isinstance(value, str) else value
+        if isinstance(value, str):
+            group["unavailable"][name] = value
+    return group
+
+
+def _over_sets(scores: Sequence[Score], scorers: Scorers) -> dict[str, float | str]:
+    values: dict[str, float | str] = {}
+    if scorers.hole_vectors:
+        values["texture"] = texture_distance(dict.fromkeys(score.texture for score in scores if score.texture))
+    for source in scores[0].real:
         real = np.stack([score.real[source] for score in scores])
         filled = np.stack([score.filled[source] for score in scores])
-        for name, value in scorers.compare(source, real, filled).items():
-            group["metrics"][name] = None if isinstance(value, str) else value
-            if isinstance(value, str):
-                group["unavailable"][name] = value
-    return group
+        values |= scorers.compare(source, real, filled)
+    return values
 
 
 def _interval(values: NDArray, photos: NDArray) -> list[float]:
@@ -103,12 +112,11 @@ def describe_results(
     evaluator: Evaluator,
     scores: Sequence[Score],
     name: str,
-    bands: Bands,
     evaluated: Mapping[str, Any],
     training: TrainingImages | None,
 ) -> dict[str, Any]:
     """`training` is None for what is no model of ours."""
-    summary, scored = summarise(scores, evaluator.scorers, bands), with_holes(scores)
+    summary, scored = summarise(scores, evaluator.scorers, evaluator.bands), with_holes(scores)
     protocol = describe_protocol(evaluator, scored)
     extras = {name: extra.settings for name, extra in evaluator.scorers.extras.items()}
     return {

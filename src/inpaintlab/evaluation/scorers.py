@@ -15,6 +15,7 @@ from inpaintlab.metrics import names
 from inpaintlab.metrics.distribution import compare_sets
 from inpaintlab.metrics.lpips import LPIPS
 from inpaintlab.metrics.pixel import pixel_metrics
+from inpaintlab.metrics.texture import HoleVectors
 from inpaintlab.outputs import described
 from inpaintlab.storage.records import digest
 
@@ -44,6 +45,9 @@ class Scorers(nn.Module):
         networks = sorted({names.DISTRIBUTION[name] for name in metrics if name in names.DISTRIBUTION})
         self.embeddings = nn.ModuleDict({name: EMBEDDINGS[name](pretrained) for name in networks})
         self.weight_ids = {name: weights_id(network) for name, network in {**self.lpips, **self.embeddings}.items()}
+        self.hole_vectors = HoleVectors(pretrained) if "texture" in metrics else None
+        if self.hole_vectors and "lpips_vgg" not in metrics:  # LPIPS's id covers the same weights.
+            self.weight_ids["texture"] = weights_id(self.hole_vectors)
         self.extra_sets = [name for name, extra in self.extras.items() if extra.is_over_sets]
         self.extra_networks = nn.ModuleList()
         for name, (metric, settings) in self.extras.items():

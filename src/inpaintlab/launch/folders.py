@@ -125,8 +125,10 @@ class _Stored:
         return False
 
 
-def _without_own_masks(settings: Settings) -> str:
-    return digest({key: value for key, value in deciding(settings).items() if not key.startswith("protocol.own_")})
+def _likeness(settings: Settings) -> str:
+    """Leaves out what `Run.adopt` may change."""
+    adopted = "protocol.own_", "protocol.metrics"
+    return digest({key: value for key, value in deciding(settings).items() if not key.startswith(adopted)})
 
 
 class RunFinder:
@@ -175,12 +177,12 @@ class RunFinder:
                 if re.search(r"-[0-9a-f]{8}$", path.name):
                     with suppress(InpaintlabError, KeyError):
                         stored = _Stored(RunFolder(path), _read(RunFolder(path)))
-                        self._stored[key][_without_own_masks(stored.run.settings)].append(stored)
+                        self._stored[key][_likeness(stored.run.settings)].append(stored)
         return self._stored[key]
 
     def _find(self, job: Job) -> _Stored | None:
         settings = job.settings
-        alike = self._named_like(settings).get(_without_own_masks(settings), [])
+        alike = self._named_like(settings).get(_likeness(settings), [])
         alike = [
             stored for stored in alike if not stored.run.changed_settings(settings) and self._may_take(stored, job)
         ]

@@ -15,14 +15,22 @@ def _covariance_factor(features: torch.Tensor) -> torch.Tensor:
     centred = (features - features.mean(0)).div_((len(features) - 1) ** 0.5)
     if len(features) <= features.shape[1]:
         return centred
-    values, vectors = torch.linalg.eigh(centred.T @ centred)
+    return covariance_root(centred.T @ centred)
+
+
+def covariance_root(covariance: torch.Tensor) -> torch.Tensor:
+    values, vectors = torch.linalg.eigh(covariance)
     return (vectors * values.clamp_min(0).sqrt()).T
 
 
 def frechet_distance(real: NDArray, filled: NDArray) -> float:
-    # tr √(AᵀA·BᵀB) is the sum of the singular values of A·Bᵀ, which stays exact for singular covariances.
     first, second = (_covariance_factor(torch.from_numpy(side).double()) for side in (real, filled))
-    shift = real.mean(0, dtype=np.float64) - filled.mean(0, dtype=np.float64)
+    return frechet_of_gaussians(real.mean(0, dtype=np.float64) - filled.mean(0, dtype=np.float64), first, second)
+
+
+def frechet_of_gaussians(shift: NDArray, first: torch.Tensor, second: torch.Tensor) -> float:
+    """From the difference of their means, and a factor of each covariance."""
+    # tr √(AᵀA·BᵀB) is the sum of the singular values of A·Bᵀ, which stays exact for singular covariances.
     traces = first.square().sum() + second.square().sum() - 2 * torch.linalg.svdvals(first @ second.T).sum()
     return max(0.0, float(shift @ shift + traces.item()))
 

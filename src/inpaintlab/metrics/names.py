@@ -12,7 +12,7 @@ DISTRIBUTION = {
     "u_ids": "inception",
     "fd_dinov2": "dinov2",
 }
-ALL = (*PIXEL, *LPIPS, *DISTRIBUTION)
+ALL = (*PIXEL, *LPIPS, *DISTRIBUTION, "texture")
 COLUMNS = ("image", "mask_set", "hole_ratio")  # Those that per_image.csv has before the metrics.
 HIGHER_IS_BETTER = frozenset({"psnr", "ssim", "hole_psnr", "p_ids", "u_ids"})
 

@@ -46,7 +46,7 @@ def title_of(metric: str, rows: Sequence[Row]) -> str:
 
 
 def _number(metric: str, value: float, sign: str = "") -> str:
-    decimals = 2 if "psnr" in metric or metric in ("fid", *PERCENT) or metric.startswith("fd_") else 4
+    decimals = 2 if "psnr" in metric or metric in ("fid", "texture", *PERCENT) or metric.startswith("fd_") else 4
     return f"{value * (100 if metric in PERCENT else 1):{sign}.{decimals}f}"
 
 

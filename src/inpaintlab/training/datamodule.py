@@ -142,4 +142,4 @@ class InpaintingData(LightningDataModule):
         protocol = self.settings.protocol
         cases = Cases(self.split.val.sample(most), self._mask_sets, self.settings.image_size, protocol.seed)
         scorers = build_scorers(metrics, protocol, self.settings.pretrained)
-        return Evaluator(cases.keeping_every_hole(), scorers, protocol.composited)
+        return Evaluator(cases.keeping_every_hole(), scorers, protocol.composited, bands=protocol.bands)
