@@ -7,6 +7,7 @@ import numpy as np
 import parts
 import pytest
 import torch
+import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 from steps import build_module, gradients_of, photo_batch
@@ -106,6 +107,16 @@ def test_a_datasets_masks_train_and_validate_unless_another_is_chosen():
     assert (again["protocol_id"], again["metrics"]) == (own.results["protocol_id"], own.results["metrics"])
     assert samples(*dataset("masked")).sample(0, 0)[1].sum() == 7 * 11
     assert samples(*dataset("masked"), "mask=center").sample(0, 0)[1].sum() == 16 * 16
+
+
+def test_a_strangers_run_builds_nothing_unnamed_among_its_datasets_settings():
+    config = train(*dataset(), "image_size=32").folder / "config.yaml"
+    settings = yaml.safe_load(config.read_text())
+    settings["dataset"]["hole"] = {"_target_": "os.mkdir", "_args_": ["made"]}
+    config.write_text(yaml.safe_dump(settings))
+    with pytest.raises(InpaintlabError, match=r"builds os\.mkdir"):
+        inpaintlab.evaluate(f"checkpoint={config.parent}", "allow_class=[parts.Net,parts.Photos]")
+    assert not Path("made").exists()
 
 
 def test_any_model_can_take_the_test_of_a_dataset():

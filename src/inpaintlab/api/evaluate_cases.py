@@ -33,7 +33,8 @@ def find_originals(settings: Evaluate, trained: RunFolder | None) -> Listing:
     dataset = settings.dataset or own
     if dataset.get("_target_") == TORCH_DATASETS:
         if not settings.dataset:
-            require_trusted(dataset["val"], settings.allow_class, f"The dataset of {settings.checkpoint}")
+            built = dataset | {"train": None}
+            require_trusted(built, settings.allow_class, f"The dataset of {settings.checkpoint}", [TORCH_DATASETS])
         return build_dataset(dataset).val
     if not dataset or not (settings.dataset or inputs.is_own_dataset(dataset)):
         raise InpaintlabError("Name the originals with either images=DIR or dataset=NAME")
