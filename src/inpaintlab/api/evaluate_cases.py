@@ -80,10 +80,6 @@ def _recorded_validation(recorded: RecordedSplit, dataset: Settings) -> Listing 
     return recorded.find_validation([folder for folder in folders if folder])
 
 
-def _is_flat(part: Settings) -> bool:
-    return not any(isinstance(value, dict) for value in part.values())
-
-
 def build_cases(settings: Evaluate, originals: Listing, trained: RunFolder | None, size: Size | None) -> Cases:
     protocol = settings.protocol
     sets: dict[str, Sampler] = {}
@@ -93,7 +89,7 @@ def build_cases(settings: Evaluate, originals: Listing, trained: RunFolder | Non
     else:
         if protocol.own_masks == "of the run" and trained and not (settings.images or settings.dataset):
             own = trained.settings()["protocol"].get("own_masks")
-            if own == "of the dataset" or (own and own["_target_"] in MASK_FOLDERS and _is_flat(own)):
+            if own == "of the dataset" or (own and own["_target_"] in MASK_FOLDERS and inputs.is_flat(own)):
                 protocol = protocol.model_copy(update={"own_masks": own})
         sets = mask_sets(protocol, originals)
     cases = Cases(originals.sample(settings.max_images), sets, size, protocol.seed)

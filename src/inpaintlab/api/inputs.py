@@ -33,7 +33,11 @@ def root_of(dataset: Settings) -> Path | None:
 
 def is_own_dataset(dataset: Settings) -> bool:
     """A run folder may come from a stranger, so its config.yaml is trusted to build only these."""
-    return dataset["_target_"] in OWN_DATASETS and not any(isinstance(value, dict) for value in dataset.values())
+    return dataset["_target_"] in OWN_DATASETS and is_flat(dataset)
+
+
+def is_flat(part: Settings) -> bool:
+    return not any(isinstance(value, dict) for value in part.values())
 
 
 def mask_digests(settings: Settings) -> dict[str, str]:

@@ -139,6 +139,6 @@ def open_dataset(settings: dict[str, Any]) -> Split:
         folder = photos.folder.resolve()
         if run_dir and Path(run_dir).is_relative_to(folder) and not photos.list_file:
             raise InpaintlabError(f"run_dir lies inside {folder}, so its images would count as photos. Move it.")
-        if masks and not photos.list_file and len(photos.without_masks_in(Path(masks))) < len(photos):
+        if masks and len(photos.without_masks_in(Path(masks))) < len(photos):
             raise InpaintlabError(f"mask.root lies inside {folder}, so its images would count as photos. Move it.")
     return split
