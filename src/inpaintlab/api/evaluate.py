@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 import torch.distributed as dist
-from tqdm import tqdm
 
+from inpaintlab import progress
 from inpaintlab.api import inputs
 from inpaintlab.api.evaluate_cases import build_cases, find_originals
 from inpaintlab.api.evaluate_output import keep_other_results, require_free, require_same_model
@@ -102,6 +102,6 @@ def _write_inputs(cases: Cases, folder: Path, workers: int) -> None:
     cases.require_distinct_names()
     requests = [[index] for index in range(len(cases.images))]
     with closing(load(replace(cases, fill=InputWriter(folder)), requests, workers)) as written:
-        for _ in tqdm(written, "writing inputs", len(requests), leave=False, disable=None):
+        for _ in progress.bar(written, "writing inputs", len(requests)):
             pass
     log.info(f"Inputs: {folder}")

@@ -7,6 +7,7 @@ from inpaintlab.images.decoding import size_text
 from inpaintlab.images.sizes import Size, sides
 from inpaintlab.inference.onnx_export import export as export_onnx
 from inpaintlab.inference.weights import read_weights, require_size
+from inpaintlab.progress import waiting
 
 
 def export(run: str, output: Path, *, size: Size | None, seed: int, allow_class: str | None) -> None:
@@ -15,7 +16,8 @@ def export(run: str, output: Path, *, size: Size | None, seed: int, allow_class:
     weights = read_weights(run)
     generator, size = weights.build(allow_class), size or weights.architecture.image_size
     require_size(generator, size)
-    difference, holds_noise = export_onnx(generator, size, output, seed)
+    with waiting("exporting and checking"):
+        difference, holds_noise = export_onnx(generator, size, output, seed)
     print(
         f"Wrote {output} for {size_text(sides(size))}. ONNX Runtime is within {difference:.2g} grey levels of PyTorch."
     )

@@ -5,8 +5,7 @@ import sys
 import warnings
 from pathlib import Path
 
-from tqdm import tqdm
-
+from inpaintlab import progress
 from inpaintlab.images.mask_rule import MaskRule
 from inpaintlab.inference.folders import Prediction
 from inpaintlab.inference.inpainter import load
@@ -42,7 +41,7 @@ def predict(
     failures, total = 0, len(prediction)
     with warnings.catch_warnings():
         warnings.showwarning = lambda message, *_, **__: log.warning(message)
-        for problem in tqdm(prediction.run(inpainter.filler), total=total, unit="photo", disable=None):
+        for problem in progress.bar(prediction.run(inpainter.filler), "filling", total, unit="photo"):
             if problem:
                 failures += 1
                 log.error(problem)

@@ -49,5 +49,6 @@ def record_start(settings: Train, folder: RunFolder, step: int, device: torch.de
     starts: list[Any] = []
     with suppress(DamagedRecord):
         starts = read_record(path)["starts"]
-    start = provenance(device) | {"step": step, "plug_ins": plug_ins(settings.model_dump())}
+    start = provenance(device) | {"step": step, "ranks": settings.devices * settings.nodes}
+    start["plug_ins"] = plug_ins(settings.model_dump())
     write_json(path, {"format_version": FORMAT_VERSION, "starts": [*starts, start]})

@@ -10,7 +10,6 @@ from typing import Any
 
 import yaml
 from hydra import version
-from hydra._internal.config_loader_impl import ConfigLoaderImpl
 from hydra._internal.hydra import Hydra
 from hydra._internal.utils import create_config_search_path
 from hydra.core.config_search_path import SearchPathQuery
@@ -24,7 +23,8 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
 from inpaintlab.config.files import ConfigFiles
-from inpaintlab.config.overrides import Overrides, is_hydras, swept_keys
+from inpaintlab.config.loading import Loader
+from inpaintlab.config.overrides import Overrides, is_hydras, parse, swept_keys
 from inpaintlab.config.trainer_options import REFUSED
 from inpaintlab.errors import InpaintlabError
 from inpaintlab.storage.records import flatten
@@ -45,6 +45,11 @@ def own_hydra_state() -> Iterator[None]:
         JobRuntime().conf.name = outer[2]
 
 
+def resolve_hydra_against(config: DictConfig) -> None:
+    """For `${hydra:...}`, inside `own_hydra_state`. Hydra's `set_config` would copy the whole node for each cell."""
+    HydraConfig.instance().cfg = config  # type: ignore[assignment]
+
+
 class Composer:
     """Composes the primary config `name`. `config_dir` adds the user's own groups and options."""
 
@@ -58,7 +63,7 @@ class Composer:
             own = f"{ConfigFiles.scheme()}://{Path(config_dir).resolve()}"
             search_path.prepend("command-line", own, SearchPathQuery(provider="schema"))
         self.name, self.config_dir = name, config_dir
-        self.loader = ConfigLoaderImpl(search_path)
+        self.loader = Loader(search_path)
         self.resolved_once: dict[str, Any] = {}  # OmegaConf's cache, so that `${now:...}` is one time for all cells.
         self.training_images: dict[str, int] = {}  # Of each dataset that `epochs` has been counted for.
         self._masks: dict[str, Any] = {}
@@ -69,7 +74,7 @@ class Composer:
     def compose(self, overrides: Overrides) -> DictConfig:
         """With its `hydra` node."""
         with self.explaining(overrides):
-            return self.loader.load_configuration(self.name, list(overrides.values()), RunMode.RUN)
+            return self.loader.load_cell(self.name, list(map(parse, overrides.values())))
 
     def outline(self, overrides: Overrides) -> DictConfig:
         """What the cells of a sweep share. Some overrides may apply only under a swept choice."""

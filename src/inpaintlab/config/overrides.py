@@ -52,7 +52,7 @@ def read_overrides(words: Iterable[str], multirun: bool) -> Overrides:
         if not isinstance(word, str):
             raise InpaintlabError(f"Give each override as its own argument, in the form 'KEY=VALUE', not {word!r}")
         key, override = key_of(word), _quoted(word, multirun)
-        _parse(override)
+        parse(override)
         # An experiment is appended to the defaults list, so that its values come after those of every group.
         is_addition = key == "experiment" or overrides.get(key, "").startswith("+")
         overrides[key] = f"+{override}" if is_addition and override[0] not in "+~" else override
@@ -84,7 +84,7 @@ def _split_paths(value: str) -> list[str]:
 
 
 @lru_cache(maxsize=4096)
-def _parse(override: str) -> Override:
+def parse(override: str) -> Override:
     try:
         return OverridesParser.create().parse_override(override)
     except HydraException as error:
@@ -92,7 +92,7 @@ def _parse(override: str) -> Override:
 
 
 def swept_keys(overrides: Overrides) -> list[str]:
-    return [key for key, override in overrides.items() if _parse(override).is_sweep_override()]
+    return [key for key, override in overrides.items() if parse(override).is_sweep_override()]
 
 
 def require_single(overrides: Overrides) -> None:
@@ -117,7 +117,7 @@ def without_globs(overrides: Overrides, loader: ConfigLoader) -> Overrides:
 
 def grid(overrides: Overrides) -> list[Overrides]:
     """The cells of Hydra's basic sweeper."""
-    axes = {key: _parse(overrides[key]) for key in swept_keys(overrides)}
+    axes = {key: parse(overrides[key]) for key in swept_keys(overrides)}
     for key, axis in axes.items():
         if not axis.is_discrete_sweep():
             raise InpaintlabError(

@@ -6,11 +6,10 @@ from fractions import Fraction
 from pathlib import Path
 from typing import Any
 
-from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig, OmegaConf, open_dict
 
 from inpaintlab.config.builders import TORCH_DATASETS, build_dataset, takes
-from inpaintlab.config.composer import Composer
+from inpaintlab.config.composer import Composer, resolve_hydra_against
 from inpaintlab.config.overrides import Overrides, is_path
 from inpaintlab.errors import InpaintlabError
 from inpaintlab.storage.records import digest, flatten
@@ -34,7 +33,7 @@ def resolve(composer: Composer, config: DictConfig, overrides: Overrides) -> Set
         if "ablation" in choices or "ablation" in config:
             labels = {group: choices.get(group) for group in LABELLED_GROUPS}
             config.labels = labels | {"ablation": _apply_ablation(composer, config, overrides)}
-        HydraConfig.instance().set_config(config)
+        resolve_hydra_against(config)
         OmegaConf.set_cache(config, composer.resolved_once or OmegaConf.get_cache(config))
         _choose_own_masks(config, overrides)
         _steps_from_epochs(composer, config, overrides)

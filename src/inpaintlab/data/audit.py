@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from joblib import Parallel, delayed
 from numpy.typing import NDArray
-from tqdm import tqdm
 
+from inpaintlab import progress
 from inpaintlab.images.decoding import UnreadableImage
 from inpaintlab.images.holes import Hole, read_hole
 from inpaintlab.images.listing import Listing
@@ -36,7 +36,7 @@ def _read_all(images: Listing, kind: str, read: Reader) -> Iterator[str | Unread
     jobs = (delayed(_pixel_ids)(everything[start : start + CHUNK], read) for start in everything[::CHUNK])
     chunks = Parallel(-1, prefer="threads", return_as="generator")(jobs)
     ids = (pixels for chunk in chunks for pixels in chunk)
-    yield from tqdm(ids, f"reading {kind}", len(images), leave=False, unit="image", disable=None)
+    yield from progress.bar(ids, f"reading {kind}", len(images), unit="image")
 
 
 def mask_problems(masks: Listing, rule: MaskRule) -> list[str]:

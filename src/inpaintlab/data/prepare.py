@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 import pyarrow.parquet
 from joblib import Parallel, delayed
 from PIL import Image
-from tqdm import tqdm
 
+from inpaintlab import progress
 from inpaintlab.data import celebahq, datasets, prepare_log, splits
 from inpaintlab.data.prepare_log import Entry
 from inpaintlab.errors import InpaintlabError
@@ -71,7 +71,7 @@ def prepare(root: Path, output: Path, size: int, split: str, val_list: str | Non
     earlier, outcome = prepare_log.read_log(output), Outcome([], [], source.keeps_duplicates)
     entries, kept, keys = [], set(), set()
     validation: set[str] = set()
-    with prepare_log.appending(output) as log, tqdm(total=source.count, unit="image", disable=None) as bar:
+    with prepare_log.appending(output) as log, progress.bar(None, "preparing", source.count, unit="image") as bar:
         for side in ("val", "train"):
             jobs = (delayed(_convert)(item, output, size, earlier.get(item.target)) for item in source.items(side))
             # Pillow releases the GIL while it decodes, resizes and encodes.

@@ -11,8 +11,8 @@ import torch
 import torch.distributed as dist
 import torch.nn.functional as F
 from numpy.typing import NDArray
+from PIL import Image
 from torch import Tensor, nn
-from tqdm import tqdm
 
 from inpaintlab.contracts import composite, hide
 from inpaintlab.data.loading import load
@@ -28,10 +28,13 @@ from inpaintlab.inference.filling import Filler, cpu_batch_size
 from inpaintlab.inference.noise import Repeatable
 from inpaintlab.layers.precision import full_precision
 from inpaintlab.masks.combining import hole_ratio
+from inpaintlab.metrics.pixel import mean_errors
 from inpaintlab.metrics.texture import Moments
+from inpaintlab.progress import bar
 from inpaintlab.storage.records import digest
 
 FIRST_PICTURES, WORST_PICTURES = 8, 4
+PICTURE_SIDE = 256
 
 
 @dataclass
@@ -90,7 +93,7 @@ class Evaluator:
         requests, is_quiet = self.requests(device), not progress or _rank_of_ranks()[0] > 0
         self.start(device)
         with closing(load(self.cases, requests, self.workers)) as batches:
-            for batch in tqdm(batches, "scoring", len(requests), leave=False, disable=is_quiet or None):
+            for batch in bar(batches, "scoring", len(requests), disable=is_quiet):
                 self.add(batch, generator, device)
         return self.finish()
 
@@ -153,15 +156,13 @@ class Evaluator:
                 raise InpaintlabError(f"The generator's output is not finite, in the batch of {cases[0].path}")
             stages = [F.interpolate(stage, target.shape[2:]) for stage in stages[:-1]] + stages[-1:]
             stages = [(stage.float().clamp(0, 1) * 255).round() / 255 for stage in stages]
-        changed = ((stages[-1] - target).abs().amax(1, keepdim=True) > 0.15) * (1 - mask)
-        known_changed = (changed.sum((1, 2, 3)) / (1 - mask).sum((1, 2, 3)).clamp_min(1)).tolist()
-        hole_changed = (((stages[-1] - target).abs() > 0.5 / 255) * mask).flatten(1).any(1).tolist()
+        known_changed, hole_changed = _changes(stages[-1], target, mask)
         if self.composited:
             stages = [composite(stage, target, mask) for stage in stages]
         output = stages[-1]
         values = self.scorers.paired(output, target, mask)
-        errors = (output - target).square().mean((1, 2, 3), dtype=torch.float64).tolist()
-        shown = [(stage * 255).round().byte().permute(0, 2, 3, 1).cpu().numpy() for stage in stages]
+        errors = mean_errors(output, target, mask)["l2"].tolist()
+        shown = [(stage * 255).round_().byte().permute(0, 2, 3, 1).cpu().numpy() for stage in stages]
 
         scores = [
             Score(
@@ -175,7 +176,7 @@ class Evaluator:
                 hole_changed[row],
                 errors[row],
                 {name: column[row] for name, column in values.items()},
-                pictures=[show_hole(case.image, case.hole), *(stage[row] for stage in shown), case.image],
+                pictures=self._shrunk(show_hole(case.image, case.hole), *(stage[row] for stage in shown), case.image),
             )
             for row, case in enumerate(cases)
         ]
@@ -189,12 +190,19 @@ class Evaluator:
             for score, *both in zip(scores, *(self.scorers.features(name, each, mask) for each in (target, output))):
                 score.real[name], score.filled[name] = both
         if self.scorers.hole_vectors:  # Last, so that a batch which runs out of memory has added nothing.
-            for score, vectors in zip(scores, self.scorers.hole_vectors(output, target, mask)):
+            for score, moments in zip(scores, self.scorers.hole_vectors(output, target, mask)):
                 score.texture = self._moments[
                     score.mask_set, *(low < score.hole_ratio <= high for low, high in self.bands)
                 ]
-                score.texture.add(vectors)
+                score.texture.products += moments.products
         return scores
+
+    def _shrunk(self, *pictures: Pixels) -> list[Pixels]:
+        """To the size at which they will be shown. A dozen cases of phone photos would hold a gigabyte."""
+        longest, images = max(PICTURE_SIDE, *sides(self.cases.size or 0)), list(map(Image.fromarray, pictures))
+        for image in images:
+            image.thumbnail((longest, longest))
+        return list(map(np.asarray, images))
 
     def _predict(self, cases: list[Case], generator: nn.Module, size: Size, device: torch.device) -> list[Pixels]:
         """Whole photos are filled as `predict` fills them."""
@@ -207,6 +215,13 @@ class Evaluator:
         return filled
 
 
+def _changes(output: Tensor, target: Tensor, mask: Tensor) -> tuple[list[float], list[bool]]:
+    """For each image, `Score.known_changed` and `Score.hole_changed`."""
+    change, is_hole = (output - target).abs_().amax(1).flatten(1), mask.flatten(1) > 0
+    known_changed = ((change > 0.15) & ~is_hole).count_nonzero(1) / (~is_hole).count_nonzero(1).clamp_min(1)
+    return known_changed.tolist(), ((change > 0.5 / 255) & is_hole).any(1).tolist()
+
+
 def _keep_few_pictures(scores: list[Score]) -> list[Score]:
     kept = {id(score) for score in worst(scores)} | {id(score) for score in scores if score.index < FIRST_PICTURES}
     for score in scores:
@@ -216,4 +231,4 @@ def _keep_few_pictures(scores: list[Score]) -> list[Score]:
 
 
 def _to_tensor(images: list[Pixels], device: torch.device) -> Tensor:
-    return torch.from_numpy(np.stack(images)).to(device).permute(0, 3, 1, 2) / 255
+    return torch.from_numpy(np.stack(images)).to(device).permute(0, 3, 1, 2).float().div_(255)

@@ -10,7 +10,7 @@ from PIL import Image, ImageOps
 
 from inpaintlab.data.recorded import TrainingImages
 from inpaintlab.errors import InpaintlabError
-from inpaintlab.evaluation.evaluator import FIRST_PICTURES, Evaluator, Score, with_holes, worst
+from inpaintlab.evaluation.evaluator import FIRST_PICTURES, PICTURE_SIDE, Evaluator, Score, with_holes, worst
 from inpaintlab.evaluation.scorers import Scorers
 from inpaintlab.images.contents import among, file_digests
 from inpaintlab.images.pictures import grid, save_png
@@ -22,7 +22,6 @@ from inpaintlab.storage.tables import write_table
 
 RESAMPLES, RESAMPLES_AT_ONCE = 1000, 20
 SUSPECT_SHARE = 0.03  # Of a prediction's known pixels, changed greatly.
-PICTURE_SIDE = 256
 
 Bands = Sequence[Sequence[float]]
 

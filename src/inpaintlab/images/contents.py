@@ -14,8 +14,8 @@ import numpy as np
 from filelock import FileLock
 from joblib import Parallel, delayed
 from numpy.typing import NDArray
-from tqdm import tqdm
 
+from inpaintlab import progress
 from inpaintlab.images.copies import cache_file
 from inpaintlab.images.listing import Listing
 from inpaintlab.storage.atomic import replacing
@@ -115,7 +115,7 @@ def _update(cache: _Cache, path: Path, images: Listing, stamps: NDArray[np.int64
     chunks = [stale[start : start + CHUNK] for start in range(0, len(stale), CHUNK)]
     jobs = (delayed(_read)(images.select(chunk)) for chunk in chunks)
     results = Parallel(min(READERS, len(chunks) or 1), prefer="threads", return_as="generator")(jobs)
-    with tqdm(desc="indexing contents", total=len(stale), unit="file", leave=False, disable=None, delay=1) as bar:
+    with progress.bar(None, "indexing contents", len(stale), unit="file") as bar:
         for number, (chunk, digests) in enumerate(zip(chunks, results, strict=True), start=1):
             rows = images.rows[chunk]
             cache.digests[rows], cache.checked[rows] = digests, digests != UNREADABLE

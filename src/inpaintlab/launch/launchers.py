@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from typing import Any
 
-from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig, OmegaConf
 
+from inpaintlab.config.composer import resolve_hydra_against
 from inpaintlab.config.resolve import Settings
 from inpaintlab.errors import InpaintlabError
 from inpaintlab.layers.gpu import has_nvidia_device
@@ -18,7 +18,7 @@ SUBMITIT_FOLDER = "${hydra.sweep.dir}/.submitit/%j"
 
 def launcher_settings(config: DictConfig, settings: Settings, chosen_keys: Callable[[], set[str]]) -> dict[str, Any]:
     """Resolved. `chosen_keys` tells a value that the user chose from an equal default; it takes time."""
-    HydraConfig.instance().set_config(config)
+    resolve_hydra_against(config)
     launcher: Any = OmegaConf.to_container(config.hydra.launcher, resolve=True, throw_on_missing=True)
     unresolved: Any = OmegaConf.to_container(config.hydra.launcher)
     if unresolved.get("submitit_folder") == SUBMITIT_FOLDER:

@@ -22,9 +22,11 @@ from inpaintlab.config.overrides import (
 from inpaintlab.config.resolve import escaped, resolve
 from inpaintlab.errors import InpaintlabError
 from inpaintlab.launch import hydra_folders
+from inpaintlab.launch.forking import results_of
 from inpaintlab.launch.jobs import FOLDER_KEYS, Job
 from inpaintlab.launch.launchers import launcher_settings
 from inpaintlab.launch.wandb_cells import prepare_for_wandb
+from inpaintlab.progress import bar
 
 SCHEMAS: dict[str, type[schema.Common]] = {
     "train": schema.Train,
@@ -113,13 +115,19 @@ class Planner:
         first_number: int = 0,
         inherited: Mapping[str, str] | None = None,
     ) -> Plan:
-        jobs, problems = [], []
-        for number, cell in enumerate(cells, start=first_number):
-            values = {key: value_of(cell[key]) for key in swept if key in cell}
+        def attempt(number: int) -> Job | InpaintlabError:
             try:
-                jobs.append(replace(self.job(cell, multirun, number), swept={**(inherited or {}), **values}))
+                return self.job(cells[number], multirun, first_number + number)
             except InpaintlabError as error:
-                problems.append((" ".join(cell[key] for key in values), str(error)))
+                return error
+
+        jobs, problems = [], []
+        for outcome, cell in zip(bar(results_of(attempt, len(cells)), "planning", len(cells)), cells):
+            values = {key: value_of(cell[key]) for key in swept if key in cell}
+            if isinstance(outcome, Job):
+                jobs.append(replace(outcome, swept={**(inherited or {}), **values}))
+            else:
+                problems.append((" ".join(cell[key] for key in values), str(outcome)))
         if not jobs and len({message for _, message in problems}) == 1:
             raise InpaintlabError(problems[0][1])
         if jobs and self.command in FOLDER_KEYS:

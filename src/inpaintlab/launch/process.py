@@ -12,12 +12,16 @@ from inpaintlab.layers.gpu import has_nvidia_device
 from inpaintlab.storage.records import cache_folder
 
 M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4
+SPINS = 2000
 
 
 def set_up_process(accelerator: str = "auto") -> None:
     # torch's own default is in /tmp, which each node of a sweep would fill anew.
     with suppress(InpaintlabError):  # A read-only home must not stop a command that needs no cache.
         os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", str(cache_folder("compiled")))
+    # OpenMP's threads spin for milliseconds while they wait, so two jobs on the same cores would starve each other.
+    if "OMP_WAIT_POLICY" not in os.environ:
+        os.environ.setdefault("GOMP_SPINCOUNT", str(SPINS))
     # Beside a GPU it would gain nothing, and keep each rank and loader worker at its peak size.
     is_on_cpu = accelerator == "cpu" or (accelerator == "auto" and not has_nvidia_device())
     if is_on_cpu and platform.libc_ver()[0] == "glibc":

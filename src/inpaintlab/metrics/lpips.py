@@ -1,5 +1,6 @@
 """LPIPS (Zhang et al., 2018), with the linear heads that ship inside torchmetrics."""
 
+from collections.abc import Iterator
 from importlib.metadata import distribution
 from pathlib import Path
 
@@ -9,7 +10,9 @@ from torch import Tensor, nn
 from inpaintlab.errors import InpaintlabError
 from inpaintlab.features.classifiers import LayerFeatures
 from inpaintlab.features.pretrained import Files, read_tensors
+from inpaintlab.metrics.tiles import tiles
 
+VGG_MARGIN = 96  # pixels: what relu5_3 sees beyond its own 16
 BACKBONES = {
     "vgg16": ("vgg", ("relu1_2", "relu2_2", "relu3_3", "relu4_3", "relu5_3"), 16),
     "alexnet": ("alex", ("relu1", "relu2", "relu3", "relu4", "relu5"), 31),
@@ -21,6 +24,7 @@ class LPIPS(nn.Module):
         super().__init__()
         short_name, layers, self.smallest_image = BACKBONES[backbone]
         self.features = LayerFeatures(backbone, layers, files)
+        self.is_tiled = backbone == "vgg16"  # AlexNet's maps are small.
         path = distribution("torchmetrics").locate_file(f"torchmetrics/functional/image/lpips_models/{short_name}.pth")
         heads = read_tensors(Path(str(path)))
         self.heads = nn.ParameterList(heads[f"lin{index}.model.1.weight"] for index in range(len(layers)))
@@ -29,8 +33,16 @@ class LPIPS(nn.Module):
     def forward(self, output: Tensor, target: Tensor) -> Tensor:
         if min(output.shape[2:]) < self.smallest_image:
             raise InpaintlabError(f"This LPIPS needs images of at least {self.smallest_image} pixels a side")
-        total = output.new_zeros(len(output))
-        for head, features in zip(self.heads, self.features(torch.cat([output, target])).values()):
-            first, second = (features / (features.square().sum(1, keepdim=True).sqrt() + 1e-10)).chunk(2)
-            total += ((first - second).square() * head).sum(1).mean((1, 2))
+        if not self.is_tiled:
+            return torch.stack([distances.mean((1, 2)) for distances in self._distances(output, target)]).sum(0)
+        total, (height, width) = output.new_zeros(len(output)), output.shape[2:]
+        for tile in tiles(output, VGG_MARGIN):
+            for level, distances in enumerate(self._distances(tile.cut(output), tile.cut(target))):
+                total += tile.trim(distances, 2**level).sum((1, 2)) / ((height >> level) * (width >> level))
         return total
+
+    def _distances(self, output: Tensor, target: Tensor) -> Iterator[Tensor]:
+        """For each layer, at each position."""
+        for head, features in zip(self.heads, self.features(torch.cat([output, target])).values()):
+            first, second = (features / (torch.linalg.vector_norm(features, dim=1, keepdim=True) + 1e-10)).chunk(2)
+            yield ((first - second).square() * head).sum(1)

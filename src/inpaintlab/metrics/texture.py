@@ -10,8 +10,9 @@ from torch import Tensor, nn
 from inpaintlab.features.classifiers import LayerFeatures
 from inpaintlab.features.pretrained import Files
 from inpaintlab.metrics.distribution import covariance_root, frechet_of_gaussians
+from inpaintlab.metrics.tiles import tiles
 
-LAYER, STRIDE, WIDTH = "relu3_3", 4, 256
+LAYER, STRIDE, WIDTH, MARGIN = "relu3_3", 4, 256, 20
 
 
 @dataclass(eq=False)
@@ -31,10 +32,16 @@ class HoleVectors(nn.Module):
         super().__init__()
         self.network = LayerFeatures("vgg16", [LAYER], files)
 
-    def forward(self, output: Tensor, target: Tensor, mask: Tensor) -> list[Tensor]:
+    def forward(self, output: Tensor, target: Tensor, mask: Tensor) -> list[Moments]:
         """For each image, those of the positions whose 4×4 pixels lie wholly inside its hole."""
-        features = torch.stack([self.network(images)[LAYER].permute(0, 2, 3, 1) for images in (target, output)], 1)
-        return [both[:, is_inside] for both, is_inside in zip(features, F.avg_pool2d(mask, STRIDE)[:, 0] == 1)]
+        found = [Moments() for _ in output]
+        for tile in tiles(output, MARGIN):
+            is_inside = tile.trim(F.avg_pool2d(tile.cut(mask), STRIDE), STRIDE)[:, 0] == 1
+            if is_inside.any():
+                maps = [tile.trim(self.network(tile.cut(images))[LAYER], STRIDE) for images in (target, output)]
+                for moments, both, inside in zip(found, torch.stack(maps, 1).movedim(2, -1), is_inside):
+                    moments.add(both[:, inside])
+        return found
 
 
 def texture_distance(parts: Iterable[Moments]) -> float | str:

@@ -9,13 +9,16 @@ from matplotlib import colormaps, rc_context
 from matplotlib.axes import Axes
 from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogFormatter
 
 from inpaintlab.errors import InpaintlabError
+from inpaintlab.reporting.compute import compute_of
 from inpaintlab.reporting.rows import Row
 from inpaintlab.reporting.tables import title_of
 from inpaintlab.storage.tables import read_table
 
 CURVE_POINTS = 200
+AGAINST_COMPUTE = ("lpips_vgg", "lpips", "texture", "fid")
 # The columns of metrics.csv under each title and axis. A second column is dashed.
 CURVES = {
     ("Validation", "PSNR ↑"): ["val/psnr"],
@@ -50,7 +53,8 @@ def charts(rows: Sequence[Row]) -> Iterator[bytes]:
         _by_hole_ratio(by_ratio, row, metric, colour(position))
     by_cost.set_xlim(left=0)
     by_cost.locator_params(axis="x", nbins=5)
-    for plot in (*logged, by_ratio, by_cost):
+    by_compute = _by_compute(rows, [metric, *(name for name in AGAINST_COMPUTE if name in metrics and name != metric)])
+    for plot in (*by_compute, *logged, by_ratio, by_cost):
         if plot.lines:
             plot.grid(alpha=0.25)
             plot.spines[["top", "right"]].set_visible(False)
@@ -74,13 +78,32 @@ def _curve(plot: Axes, steps: list[dict[str, str]], column: str, shade: str, sty
 
 
 def _by_hole_ratio(plot: Axes, row: Row, metric: str, shade: str) -> None:
-    cases = [case for result in row.results for case in result.per_image if case.get(metric)]
-    points = np.array([(float(case["hole_ratio"]), float(case[metric])) for case in cases])
-    if len(points):
-        tenths = (points[:, 0] * 10).astype(int)
-        plot.plot(
-            *np.array([points[tenths == tenth].mean(0) for tenth in np.unique(tenths)]).T,
-            "o-",
-            color=shade,
-            markersize=3,
-        )
+    sums = np.zeros((3, 11))  # For each tenth of the ratio: the cases, their ratios and their values.
+    for scores in (result.per_image for result in row.results):
+        if scores and metric in scores.values:
+            is_scored = ~np.isnan(scores.values[metric])
+            ratios, values = scores.cases.hole_ratios[is_scored], scores.values[metric][is_scored]
+            tenths = (ratios * 10).astype(int).clip(0, 10)
+            sums += [np.bincount(tenths, weights, 11) for weights in (None, ratios, values)]
+    if sums[0].any():
+        count, *totals = sums[:, sums[0] > 0]
+        plot.plot(*(total / count for total in totals), "o-", color=shade, markersize=3)
+
+
+def _by_compute(rows: Sequence[Row], metrics: Sequence[str]) -> Iterator[Axes]:
+    """A dot for each seed, and a dashed line for each classical baseline."""
+    spent = [(position, result, compute_of(result)) for position, row in enumerate(rows) for result in row.results]
+    for unit in dict.fromkeys(compute.unit for *_, compute in spent if compute):
+        for metric in metrics:
+            plot = _plot("Quality against compute", f"{unit} of training", title_of(metric, rows))
+            plot.set_xscale("log")
+            for position, result, compute in spent:
+                if (quality := result.record["metrics"].get(metric)) is None:
+                    continue
+                if compute and compute.unit == unit:
+                    plot.plot(compute.minutes, quality, "o", color=colour(position))
+                elif result.record["evaluated"]["kind"] == "baseline":
+                    plot.axhline(quality, color=colour(position), linestyle="--", linewidth=1)
+            plot.xaxis.set_major_formatter("{x:g}")
+            plot.xaxis.set_minor_formatter(LogFormatter(minor_thresholds=(2, 0.5)))
+            yield plot

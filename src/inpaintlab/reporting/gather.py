@@ -8,9 +8,10 @@ from typing import Any
 
 from inpaintlab.config.identity import Model, Run
 from inpaintlab.errors import InpaintlabError
-from inpaintlab.storage.records import read_lines, read_record
+from inpaintlab.progress import bar
+from inpaintlab.reporting.case_scores import CaseScores, read_case_scores
+from inpaintlab.storage.records import read_record
 from inpaintlab.storage.run_folder import SET_ASIDE, RunFolder
-from inpaintlab.storage.tables import read_table
 
 CELLS = "cells.json"  # A study's list of the folders that it expects.
 REQUIRED = {"protocol_id", "n", "metrics", "intervals", "unavailable", "mask_sets", "protocol", "evaluated", "flagged"}
@@ -21,7 +22,7 @@ class Result:
     folder: Path
     record: dict[str, Any]
     model: Model
-    per_image: list[dict[str, str]]  # Empty if it could not be read. Format 2 adds each case's `id`.
+    per_image: CaseScores | None = None  # None if it could not be read.
     repeats: list["Result"] = field(default_factory=list)  # The same result, found again, perhaps with other metrics.
 
     @property
@@ -80,16 +81,6 @@ def _model(folder: RunFolder, evaluated: dict[str, Any]) -> Model:
     return Model(source=source, digest=digest, step=evaluated.get("step"), run=run)
 
 
-def _per_image(folder: RunFolder, record: dict[str, Any]) -> list[dict[str, str]]:
-    cases, path = read_table(folder.per_image), folder.path / "case_ids.txt"
-    if len(cases) < sum(group["n"] for group in record["mask_sets"].values()):
-        raise InpaintlabError(f"{folder.per_image} is cut short")
-    if not {"image", "mask_set", "hole_ratio"} <= set(cases[0]):
-        raise InpaintlabError(f"{folder.per_image} lacks some of its columns")
-    ids = read_lines(path) if path.exists() else []
-    return [case | {"id": key} for case, key in zip(cases, ids)] if len(ids) == len(cases) else cases
-
-
 def _read(folder: RunFolder, found: Found) -> None:
     status = folder.status()
     if folder.path.name == CELLS:
@@ -102,9 +93,9 @@ def _read(folder: RunFolder, found: Found) -> None:
     record = read_record(folder.results)
     if missing := REQUIRED - set(record):
         raise InpaintlabError(f"{folder.results} has no {min(missing)}")
-    result = Result(folder.path, record, _model(folder, record["evaluated"]), [])
+    result = Result(folder.path, record, _model(folder, record["evaluated"]))
     try:
-        result.per_image = _per_image(folder, record)
+        result.per_image = read_case_scores(folder, sum(group["n"] for group in record["mask_sets"].values()))
     except InpaintlabError as error:
         found.left_out.append(Problem(folder.path, f"its scores for each image, so it is not compared: {error}"))
     found.results.append(result)
@@ -124,7 +115,7 @@ def find_folders(roots: Sequence[Path]) -> list[Path]:
 def gather(roots: Sequence[Path]) -> Found:
     """One damaged or failed run is a problem to list, not the end of the report."""
     folders, found = dict.fromkeys(find_folders(roots)), Found()
-    for folder in folders:
+    for folder in bar(folders, "reading results"):
         for path in sorted((folder / SET_ASIDE).glob("*")):
             if path not in folders:
                 found.left_out.append(Problem(folder, f"what was set aside in {SET_ASIDE}/{path.name}"))

@@ -1,12 +1,12 @@
 """Counting each result once, however often it was scored or copied."""
 
 import math
-from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
 from inpaintlab.reporting.distinctions import distinctions
 from inpaintlab.reporting.gather import Problem, Result
+from inpaintlab.storage.records import digest
 
 OTHER_DEVICE, OTHER_BATCHES = 1e-3, 2e-6  # How far one model's means may then lie apart.
 
@@ -64,16 +64,15 @@ def _add_missing(kept: dict[str, Any], other: dict[str, Any]) -> None:
 
 def _align_mask_sets(results: Sequence[Result]) -> None:
     """The same masks may be `large` in one result and `given` in another. All take the first result's name."""
-    names: dict[Any, str] = {}
+    names: dict[str, str] = {}
     for result in results:
-        ids = defaultdict(list)
-        for case in result.per_image:
-            ids[case["mask_set"]].append(case.get("id", ""))
-        sets, renamed = result.record["mask_sets"], {}
+        sets, scores, renamed = result.record["mask_sets"], result.per_image, {}
         for name in sets:
-            contents = "all" if len(sets) == 1 else tuple(sorted(ids[name])) if any(ids[name]) else name
+            contents = "all" if len(sets) == 1 else name
+            if len(sets) > 1 and scores and scores.cases.ids is not None:
+                contents = digest(scores.cases.ids[scores.cases.members(name, by_id=True)].tobytes())
             renamed[name] = names.setdefault(contents, name)
         if len(set(renamed.values())) == len(sets):
             result.record["mask_sets"] = {renamed[name]: group for name, group in sets.items()}
-            for case in result.per_image:
-                case["mask_set"] = renamed.get(case["mask_set"], case["mask_set"])
+            if scores:
+                scores.own_names = {new: own for own, new in renamed.items()}

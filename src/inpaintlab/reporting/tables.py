@@ -12,9 +12,9 @@ from numpy.typing import NDArray
 from inpaintlab.config.settings import is_operational
 from inpaintlab.errors import InpaintlabError
 from inpaintlab.evaluation.cautions import cautions
-from inpaintlab.images.index import key_of
 from inpaintlab.images.sizes import size_label
 from inpaintlab.metrics.names import higher_is_better
+from inpaintlab.reporting.compute import compute_of
 from inpaintlab.reporting.gather import Problem, Result
 from inpaintlab.reporting.rows import Row
 from inpaintlab.reporting.statistics import compare
@@ -78,8 +78,8 @@ def images_in(row: Row, section: Section) -> int:
 
 def _cautions(row: Row) -> list[str]:
     found = [caution for result in row.results for caution in cautions(result.record)]
-    for result in row.results:  # Format 1 scored them.
-        if empty := sum(float(case["hole_ratio"]) == 0 and bool(case.get("psnr")) for case in result.per_image):
+    for scores in (result.per_image for result in row.results if result.per_image):  # Format 1 scored them.
+        if empty := np.count_nonzero((scores.cases.hole_ratios == 0) & ~np.isnan(scores.values.get("psnr", np.nan))):
             found.append(f"{empty:,} empty masks lift its means, so evaluate it again")
     return list(dict.fromkeys(found))
 
@@ -114,16 +114,28 @@ def settings_table(rows: Sequence[Row]) -> Table:
     networks = [row.results[0] for row in rows if row.results[0].record["evaluated"].get("parameters")]
     settings = [result.model.run.settings for result in networks if result.model.run]
     own = iter(varied([each | {"seed": None} for each in settings]))
-    labels = {id(row.results[0]): row.label for row in rows}
-    note = "Parameters and arithmetic are the generator's. Each run's config.yaml has all its settings."
-    header = ["row", "parameters", "GMAC", "choices", "steps", "batch", "px", "optimizer", "losses", "also differs in"]
+    row_of = {id(row.results[0]): row for row in rows}
+    note = (
+        "Parameters and arithmetic are the generator's. Compute is the time of the training steps, with those of the "
+        "run that it started from, averaged over the seeds. Each run's config.yaml has all its settings."
+    )
+    header = ["row", "parameters", "GMAC", "compute", "choices", "steps", "batch", "px", "optimizer", "losses"]
+    header.append("also differs in")
     table = Table("Settings", note, header)
     for result in networks:
         cost = result.record["evaluated"]
         cells = _settings_cells(result.model.run.settings, next(own)) if result.model.run else []
-        cells = [labels[id(result)], f"{cost['parameters']:,}", f"{cost['gmac']:.3g}", *cells]
+        row = row_of[id(result)]
+        cells = [row.label, f"{cost['parameters']:,}", f"{cost['gmac']:.3g}", _compute_text(row), *cells]
         table.rows.append(cells + [""] * (len(header) - len(cells)))
     return table
+
+
+def _compute_text(row: Row) -> str:
+    spent = [compute for result in row.results if (compute := compute_of(result))]
+    if len({compute.unit for compute in spent}) != 1:
+        return ""
+    return f"{np.mean([compute.minutes for compute in spent]):,.1f} {spent[0].unit}"
 
 
 def _settings_cells(settings: dict[str, Any], varying: dict[str, Any]) -> list[str]:
@@ -144,29 +156,25 @@ def _settings_cells(settings: dict[str, Any], varying: dict[str, Any]) -> list[s
 
 
 class Samples(NamedTuple):
-    cases: list[Any]
     values: NDArray  # (seeds, cases), or (seeds, 1) for a metric of whole sets.
+    cases: NDArray = np.zeros(0)
 
 
 def _samples(row: Row, section: Section, metric: str, by_id: bool) -> Samples:
     """Cases are paired by their pixels and mask or, with results of format 1, by name."""
     if not any(metric in each.record["intervals"] for result in row.results for each in (result, *result.repeats)):
-        return Samples([], seed_values(row, section, metric)[:, None])
+        return Samples(seed_values(row, section, metric)[:, None])
     low, high = map(float, section[1].split("-")) if section[1] else (0.0, 1.0)
-    seeds = []
+    cases, seeds = None, []
     for result in row.results:
         tables = (each.per_image for each in (result, *result.repeats) if each.per_image)
-        cases = next((table for table in tables if metric in table[0]), [])
-        chosen = [
-            (case["id"] if by_id else (key_of(case["image"]), case["hole_ratio"]), float(case[metric]))
-            for case in cases
-            if case["mask_set"] == section[0] and case.get(metric) and low < float(case["hole_ratio"]) <= high
-        ]
-        if chosen:
-            seeds.append(list(zip(*sorted(chosen))))
-    if not seeds or any(keys != seeds[0][0] for keys, _ in seeds):
-        return Samples([], np.zeros(0))
-    return Samples(list(seeds[0][0]), np.array([values for _, values in seeds]))
+        if scores := next((table for table in tables if metric in table.values), None):
+            keys, values = scores.scored(metric, section[0], (low, high), by_id)
+            if len(keys):
+                if cases is not None and not np.array_equal(keys, cases):
+                    return Samples(np.zeros(0))
+                cases, seeds = keys, [*seeds, values]
+    return Samples(np.zeros(0)) if cases is None else Samples(np.array(seeds), cases)
 
 
 def comparison_table(rows: Sequence[Row], baseline: Row) -> Table:
@@ -176,7 +184,7 @@ def comparison_table(rows: Sequence[Row], baseline: Row) -> Table:
         "the interval leaves out the luck of training. No correction is made for the number of comparisons."
     )
     tables = [each.per_image for row in rows for result in row.results for each in (result, *result.repeats)]
-    by_id = all("id" in cases[0] for cases in tables if cases)
+    by_id = all(scores.cases.ids is not None for scores in tables if scores)
     table = Table(
         f"Compared with {baseline.label}", note, ["masks", "row", *(title_of(name, rows) for name in metrics)]
     )
@@ -193,7 +201,7 @@ def comparison_table(rows: Sequence[Row], baseline: Row) -> Table:
 
 
 def _verdict(metric: str, row: Samples, baseline: Samples, rises: bool) -> str:
-    if not row.values.size or not baseline.values.size or row.cases != baseline.cases:
+    if not row.values.size or not baseline.values.size or not np.array_equal(row.cases, baseline.cases):
         return "n/a"
     difference = compare(row.values, baseline.values)
     if difference.margin is None:

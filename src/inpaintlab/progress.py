@@ -1,0 +1,56 @@
+"""Progress for whatever takes more than two seconds: a bar in a terminal, and a line now and then in a log."""
+
+import sys
+import threading
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from tqdm import tqdm
+
+PATIENCE, BETWEEN_LINES = 2, 30  # seconds
+
+
+class _Lines:
+    """A log cannot redraw a line."""
+
+    def write(self, text: str) -> None:
+        if text.strip():
+            print(text.strip(), file=sys.stderr, flush=True)
+
+
+def bar(items: Iterable[Any] | None, what: str, total: int | None = None, **options: Any) -> tqdm:
+    options = {"delay": PATIENCE, "leave": False} | options
+    if sys.stderr.isatty():
+        return tqdm(items, what, total, dynamic_ncols=True, **options)
+    options = {"bar_format": "{desc}: {n_fmt}/{total_fmt}, {remaining} left{postfix}"} | options
+    return _LoggedBar(items, what, total, file=_Lines(), miniters=0, **options)
+
+
+class _LoggedBar(tqdm):
+    _shown_at: float | None = None
+
+    def display(self, msg: str | None = None, pos: int | None = None) -> None:
+        now = self.format_dict["elapsed"]
+        if msg is None and (self._shown_at is None or now - self._shown_at >= BETWEEN_LINES):
+            self._shown_at = now
+            super().display(pos=0)
+
+
+@contextmanager
+def waiting(what: str, in_logs: bool = True) -> Iterator[None]:
+    """For work that cannot be counted. Do not fork inside the block: a thread shows its time."""
+    is_done = threading.Event()
+    with bar(None, what, bar_format="{desc}: {elapsed}", disable=not (in_logs or sys.stderr.isatty())) as clock:
+
+        def tick() -> None:
+            while not is_done.wait(0.25):
+                clock.update()
+
+        ticker = threading.Thread(target=tick, daemon=True)
+        ticker.start()
+        try:
+            yield
+        finally:
+            is_done.set()
+            ticker.join()
