@@ -1,5 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
+PIP_INSTALL := $(BIN)/pip install --quiet
 DEMO := runs/demo
 
 .PHONY: install demo test test-slow lint gpu-check
@@ -8,15 +9,15 @@ DEMO := runs/demo
 install: .venv/.installed
 
 .venv/.installed: pyproject.toml
-	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --upgrade pip
-	$(if $(TORCH_INDEX),$(BIN)/pip install --index-url $(TORCH_INDEX) torch torchvision)
-	$(BIN)/pip install --editable ".[dev]"
-	touch $@
+	@echo "Installing into .venv. With torch, this takes a few minutes."
+	@$(PYTHON) -m venv .venv
+	@$(PIP_INSTALL) --upgrade pip
+	@$(if $(TORCH_INDEX),$(PIP_INSTALL) --index-url $(TORCH_INDEX) torch torchvision)
+	@$(PIP_INSTALL) --editable ".[dev]"
+	@touch $@
 
 demo: install
 	$(BIN)/inpaintlab study experiments/demo run_dir=$(DEMO)
-	@echo "Pictures: $(DEMO)/*/samples. Open $(DEMO)/report/report.html"
 
 test: install
 	$(BIN)/pytest -q -n 2 --dist worksteal

@@ -1,6 +1,8 @@
 defaults:
   - common
   - _self_
+  - prefill: none  # before the recipe, which may choose these two
+  - schedule: constant
   - recipe: basic  # the papers' models choose their own
   - model: mswtn
   - size: paper
@@ -11,7 +13,6 @@ defaults:
   - discriminator_augment: none
   - ablation: none
   - protocol: quick
-  - schedule: constant
   - cluster: local
   - trainer: default
   - callbacks: none

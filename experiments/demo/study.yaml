@@ -1,16 +1,19 @@
-question: Do both models start to learn on a CPU in a minute or two? This is far too short to beat a classical method.
+question: Do both models, trained as GANs for under a minute each on a CPU, fill holes better than the classical methods?
 overrides:
   - size=small
-  - recipe=muon
-  - schedule=cosine
-  - schedule.warmup=30
+  - recipe=fast
   - dataset=demo
+  - dataset.varied=true
   - image_size=64
   - zoom=2
-  - batch_size=4
-  - clip_norm=1
-  - val_every=100
+  - steps=150
+  - val_every=75
+  - val_images=16
+  # In place of the recipe's pretrained ResNet, so that nothing is downloaded.
+  - discriminator=patchgan
+  - discriminator.width=16
+  - losses.perceptual.weight=0
 grids:
-  - sweep: [model=mswtn, steps=300]
-  - sweep: [model=ndmal, steps=300]
-baselines: [telea]
+  - sweep: ["model=mswtn,ndmal"]
+baselines: [telea, navier_stokes]
+example: true

@@ -28,6 +28,11 @@ class Generator(nn.Module):
     largest_scale: float = 1
     # Module classes whose activations `activation_checkpointing=true` recomputes.
     recomputable: tuple[type[nn.Module], ...] = ()
+    is_prefilled: bool = False  # Set by `prefill`: the hole of `masked` then holds a first guess.
+
+    def shown(self, image: Tensor, mask: Tensor) -> Tensor:
+        """The image with its hole emptied, unless that holds the pre-fill."""
+        return image if self.is_prefilled else hide(image, mask)
 
     def rate_limits(self) -> Mapping[nn.Parameter, float]:
         """The highest learning rate for each parameter that cannot take any recipe's."""

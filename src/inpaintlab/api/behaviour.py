@@ -153,7 +153,8 @@ def _loss_term(settings: dict[str, Any], part: Part, side: Sides) -> Outputs:
 def _adversarial(part: Part, side: Sides) -> Outputs:
     loss, (real, fake) = build(part, "adversarial.loss"), (6 * _pictures((8, 8), seed)[:, :1] - 3 for seed in (0, 1))
     over_scales, on_real, on_fake, mask = OverScales(loss), read_scores(real), read_scores(fake), trial_holes(*side)
-    yield from (over_scales.generator(on_fake, mask), over_scales.discriminator(on_real, on_fake, mask))
+    yield over_scales.generator(on_fake, lambda: on_real, mask)
+    yield over_scales.discriminator(on_real, on_fake, mask)
 
 
 def _augment(part: Part, side: Sides) -> Outputs:

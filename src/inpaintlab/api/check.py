@@ -51,7 +51,7 @@ class Preflight:
         settings = validate(Train, plain)
         most, folder = cell.get("check_images"), Path(cell["run_dir"])
         networks = tuple(key for key in Learning.model_fields if key != "seed")
-        start = ("model", "discriminator", "optimizer", "init_from", "init_only", "init_strict", "init_keep")
+        start = ("model", "prefill", "discriminator", "optimizer", "init_from", "init_only", "init_strict", "init_keep")
         checks: list[tuple[tuple[str, ...], Callable[[], Any]]] = [
             (("run_dir",), lambda: _check_folder(plain, awaited)),
             (networks, lambda: self._check_networks(settings)),

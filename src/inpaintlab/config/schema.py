@@ -134,6 +134,7 @@ class Adversarial(Strict):
     weight: NonNegativeFloat
     r1_gamma: NonNegativeFloat
     r1_every: PositiveInt
+    ramp: PositiveInt | None = None  # The weight grows with the root of the step, and is whole from this one on.
     r1_of: Literal["mean", "sum"] | None = None
 
 
@@ -141,6 +142,7 @@ class Learning(Strict):
     """All that a step needs. A checkpoint holds these as its hyperparameters."""
 
     model: Part
+    prefill: Part | None = None
     losses: dict[str, Term]
     optimizer: Part
     discriminator: Part | None = None

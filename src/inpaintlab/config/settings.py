@@ -67,13 +67,27 @@ def interventions(settings: Mapping[str, Any]) -> Flat:
     return {key: value for key, value in leaves if not str(value).startswith(str(settings["run_dir"]))}
 
 
+def generator_part(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """The model, inside its pre-fill if it has one."""
+    return settings["prefill"] | {"network": settings["model"]} if settings.get("prefill") else settings["model"]
+
+
+def discriminator_part(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """The projected one is told where its weights lie, which is no setting of the run."""
+    part = settings["discriminator"] or {}
+    is_projected = part.get("_target_") == "inpaintlab.discriminators.Projected"
+    return part | {"pretrained": settings["pretrained"]} if is_projected else part
+
+
 def code_parts(settings: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
     """The parts whose code decides a training run's result, by their key. A dataset is known by its images."""
     parts = {key: settings.get(key) for key in ("model", "optimizer", "schedule", "mask", "augment")}
+    parts["model"] = generator_part(settings)
     parts |= {f"losses.{name}": term for name, term in settings["losses"].items() if term["weight"]}
     parts |= {f"protocol.masks.{name}": part for name, part in settings["protocol"]["masks"].items()}
     if (settings.get("adversarial") or {}).get("weight"):
-        parts["discriminator"], parts["adversarial.loss"] = settings["discriminator"], settings["adversarial"]["loss"]
+        parts["discriminator"] = discriminator_part(settings)
+        parts["adversarial.loss"] = settings["adversarial"]["loss"]
         own = {key: value for key, value in (settings["discriminator_optimizer"] or {}).items() if value is not None}
         parts["discriminator_optimizer"] = own if "_target_" in own else settings["optimizer"] | own
         parts["discriminator_augment"] = settings.get("discriminator_augment")

@@ -20,7 +20,7 @@ def source_digests(settings: Mapping[str, Any]) -> dict[str, str]:
     for key, part in code_parts(settings).items():
         modules = {name: text for target in targets_of(part) for name, text in _reachable(target).items()}
         network = str(part.get("network") or settings["vgg"]).removesuffix("_dilated")
-        weights = settings["pretrained"].get(network) if key.startswith("losses.") else None
+        weights = settings["pretrained"].get(network) if key.startswith("losses.") or "pretrained" in part else None
         if weights and Path(weights).is_file():
             with Path(weights).open("rb") as file:
                 modules["pretrained"] = digest(file.read(PRETRAINED_BYTES))

@@ -22,7 +22,9 @@ from inpaintlab.storage.atomic import write_bytes
 from inpaintlab.storage.records import FORMAT_VERSION, abridge, require_known_format
 from inpaintlab.storage.run_folder import RunFolder
 
-OWN_GENERATORS = tuple(f"inpaintlab.generators.{name}" for name in ("mswtn.MSWTN", "ndmal.NDMAL", "lama.LaMa"))
+OWN_GENERATORS = tuple(
+    f"inpaintlab.generators.{name}" for name in ("mswtn.MSWTN", "ndmal.NDMAL", "lama.LaMa", "prefill.Prefilled")
+)
 MAX_IMAGE_SIZE = 4096
 
 

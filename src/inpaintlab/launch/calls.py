@@ -18,6 +18,7 @@ from inpaintlab.config.composer import Composer
 from inpaintlab.config.overrides import read_overrides, require_single
 from inpaintlab.config.resolve import Settings, resolve
 from inpaintlab.config.schema import Train, validate
+from inpaintlab.config.settings import generator_part
 from inpaintlab.errors import STOP_SIGNALS, InpaintlabError, Interrupted
 from inpaintlab.launch.jobs import Job
 from inpaintlab.launch.plan import Planner
@@ -128,7 +129,7 @@ def build_generator(model: str, *overrides: str, config_dir: str | Path | None =
         *overrides: Hydra overrides, as for `train`.
         config_dir: A folder with your own groups and options, as for `--config-dir`.
     """
-    return build(_settings("train", [f"model={model}", *overrides], config_dir)["model"], "model")
+    return build(generator_part(_settings("train", [f"model={model}", *overrides], config_dir)), "model")
 
 
 def build_mask_sampler(mask: str, *overrides: str, config_dir: str | Path | None = None) -> Sampler:

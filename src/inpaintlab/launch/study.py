@@ -63,6 +63,10 @@ def run_study(source: Path, overrides: Sequence[str], config_dir: Path | None, d
     output = plan.folder / "report"
     print(write_report([plan.folder / CELLS], output, None, plan.study.paper, plan.study.question))
     print(f"Report: {output / 'report.html'}")
+    if plan.study.example and (finished := [job for job in cells if job.folder not in failed and job.is_finished()]):
+        from inpaintlab.launch.example import example_command
+
+        print(f"To fill a photo:\n  {example_command(finished[-1], plan.folder / 'example')}")
     return int(bool(failed))
 
 

@@ -46,6 +46,7 @@ class Study(Strict):
     grids: list[Grid]
     baselines: list[Literal["telea", "navier_stokes", "mean"]] = Field(default_factory=list)
     paper: list[str] = Field(default_factory=list)
+    example: bool = False  # Ends with a photo, a mask and the `predict` command that fills it.
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,17 @@
 """Loss terms, adversarial losses and the weighted sum of them."""
 
-from inpaintlab.losses.adversarial import Hinge, HoleNonSaturating, NonSaturating
-from inpaintlab.losses.terms import L1, Edge, Extra, FeatureMatching, KnownL1, Perceptual, RootMeanSquare, Style
+from inpaintlab.losses.adversarial import Hinge, HoleNonSaturating, NonSaturating, Relativistic
+from inpaintlab.losses.terms import (
+    L1,
+    Edge,
+    Extra,
+    FeatureMatching,
+    KnownL1,
+    Perceptual,
+    RootMeanSquare,
+    Style,
+    UnitPerceptual,
+)
 
 __all__ = [
     "L1",
@@ -13,6 +23,8 @@ __all__ = [
     "KnownL1",
     "NonSaturating",
     "Perceptual",
+    "Relativistic",
     "RootMeanSquare",
     "Style",
+    "UnitPerceptual",
 ]

@@ -1,14 +1,17 @@
-"""Adversarial losses on one scale's logits. A method that has an argument `mask` is also given the hole."""
+"""Adversarial losses on one scale's logits. A method is also given `mask`, and `generator` `real`, if it names them."""
 
 import inspect
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch.nn.functional as F
 from torch import Tensor
 
+from inpaintlab.contracts import shrunk_like
 from inpaintlab.errors import InpaintlabError
 from inpaintlab.outputs import Scores
+
+SMALL_HOLE = 0.25  # A hole below this share of its image counts for less.
 
 
 class NonSaturating:
@@ -25,10 +28,30 @@ class HoleNonSaturating(NonSaturating):
     """LaMa's Eq. 5: only the patches in the hole count as fake, and the output's other patches as real."""
 
     def discriminator(self, real: Tensor, fake: Tensor, mask: Tensor) -> Tensor:  # type: ignore[override]
-        if fake.ndim != 4:
-            raise InpaintlabError("This adversarial loss needs a logit for each patch, shaped (B, 1, h, w)")
-        is_fake = F.interpolate(mask, fake.shape[2:])
+        is_fake = F.interpolate(mask, _patches(fake).shape[2:])
         return super().discriminator(real, fake * (2 * is_fake - 1))
+
+
+class Relativistic:
+    """Each patch against the same patch of the original (Jolicoeur-Martineau, 2018), weighted by the hole under it."""
+
+    def generator(self, fake: Tensor, real: Tensor, mask: Tensor) -> Tensor:
+        return _over_hole(F.softplus(real - fake), mask)
+
+    def discriminator(self, real: Tensor, fake: Tensor, mask: Tensor) -> Tensor:
+        return _over_hole(F.softplus(fake - real), mask)
+
+
+def _over_hole(losses: Tensor, mask: Tensor) -> Tensor:
+    """Each image's own mean, so that the split of the batch does not matter."""
+    shares = shrunk_like(_patches(losses), mask)
+    return ((losses * shares).mean((1, 2, 3)) / shares.mean((1, 2, 3)).clamp_min(SMALL_HOLE)).mean()
+
+
+def _patches(logits: Tensor) -> Tensor:
+    if logits.ndim != 4:
+        raise InpaintlabError("This adversarial loss needs a logit for each patch, shaped (B, 1, h, w)")
+    return logits
 
 
 class Hinge:
@@ -43,21 +66,25 @@ class OverScales:
     """The mean of an adversarial loss over a discriminator's scales."""
 
     def __init__(self, loss: Any) -> None:
-        self.loss, self._takes_mask = loss, {}
+        self.loss, self._takes = loss, {}
         for side in ("generator", "discriminator"):
             if not callable(method := getattr(loss, side, None)):
                 raise InpaintlabError(f"adversarial.loss ({type(loss).__name__}) needs a method `{side}`")
-            self._takes_mask[side] = "mask" in inspect.signature(method).parameters
+            self._takes[side] = list(inspect.signature(method).parameters)
 
-    def generator(self, fake: Scores, mask: Tensor) -> Tensor:
-        return self._mean("generator", mask, fake)
+    def generator(self, fake: Scores, real: Callable[[], Scores], mask: Tensor) -> Tensor:
+        """`real` costs a pass, so it is called only for a loss that takes it."""
+        given = [self._mask_for("generator", mask)] * len(fake.logits)
+        if "real" in self._takes["generator"][1:]:
+            given = [own | {"real": logits} for own, logits in zip(given, real().logits)]
+        return mean_of([self.loss.generator(logits, **own) for logits, own in zip(fake.logits, given)])
 
     def discriminator(self, real: Scores, fake: Scores, mask: Tensor) -> Tensor:
-        return self._mean("discriminator", mask, real, fake)
+        given = self._mask_for("discriminator", mask)
+        return mean_of([self.loss.discriminator(*logits, **given) for logits in zip(real.logits, fake.logits)])
 
-    def _mean(self, side: str, mask: Tensor, *scores: Scores) -> Tensor:
-        method, given = getattr(self.loss, side), {"mask": mask} if self._takes_mask[side] else {}
-        return mean_of([method(*logits, **given) for logits in zip(*(each.logits for each in scores))])
+    def _mask_for(self, side: str, mask: Tensor) -> dict[str, Tensor]:
+        return {"mask": mask} if "mask" in self._takes[side] else {}
 
 
 def mean_of(values: Sequence[Tensor]) -> Tensor:

@@ -8,6 +8,7 @@ from torch import Tensor
 from inpaintlab.contracts import Comparison, LossTerm, shrunk_like
 from inpaintlab.errors import InpaintlabError
 from inpaintlab.layers.layout import to_tokens
+from inpaintlab.layers.normalising import unit_channels
 from inpaintlab.layers.precision import full_precision
 from inpaintlab.losses.adversarial import mean_of
 
@@ -113,6 +114,13 @@ class _FeatureTerm(LossTerm):
 
 class Perceptual(_FeatureTerm):
     """MSWTN's Eq. 8 and NDMAL's Eq. 11: L1 between features, with a weight for each layer. LaMa's is `squared`."""
+
+
+class UnitPerceptual(_FeatureTerm):
+    """Between features that are normalised over their channels, so that any network's layers count alike."""
+
+    def distance(self, output: Tensor, target: Tensor) -> Tensor:
+        return super().distance(unit_channels(output), unit_channels(target))
 
 
 class Style(_FeatureTerm):

@@ -10,6 +10,7 @@ from torch.utils.checkpoint import checkpoint
 
 from inpaintlab.config.builders import build, build_optimizer, build_transforms, discriminator_optimizer
 from inpaintlab.config.schema import Adversarial, Learning
+from inpaintlab.config.settings import discriminator_part, generator_part
 from inpaintlab.errors import InpaintlabError
 from inpaintlab.images.sizes import sides
 from inpaintlab.inference.weights import Architecture, require_size
@@ -31,7 +32,7 @@ class Adversary:
 
 
 def architecture(settings: Learning) -> Architecture:
-    arguments = dict(settings.model)
+    arguments = dict(generator_part(dict(settings)))
     return Architecture(arguments.pop("_target_"), arguments, settings.image_size)
 
 
@@ -47,7 +48,7 @@ def _seeded(part: dict, what: str, seed: int, stream: int) -> nn.Module:
 
 
 def build_generator(settings: Learning) -> nn.Module:
-    generator = _seeded(settings.model, "model", settings.seed, GENERATOR_STREAM)
+    generator = _seeded(generator_part(dict(settings)), "model", settings.seed, GENERATOR_STREAM)
     require_size(generator, settings.image_size)
     return generator
 
@@ -70,7 +71,7 @@ def optimizer_maker(part: dict, what: str = "optimizer") -> MakeOptimizer:
 def build_adversary(settings: Learning) -> Adversary | None:
     if not (settings.is_adversarial and settings.adversarial):
         return None
-    discriminator = _seeded(settings.discriminator or {}, "discriminator", settings.seed, DISCRIMINATOR_STREAM)
+    discriminator = _seeded(discriminator_part(dict(settings)), "discriminator", settings.seed, DISCRIMINATOR_STREAM)
     if min(sides(settings.image_size)) < (smallest := getattr(discriminator, "smallest_image", 1)):
         raise InpaintlabError(f"image_size={settings.image_size} is too small: the discriminator needs {smallest}")
     options = settings.adversarial

@@ -47,6 +47,9 @@ class GanStep:
         self.discriminator: Any = compiled(adversary.discriminator) if adversary else None
         self.adversary, self.updaters, self.backward = adversary, updaters, backward
         networks = generator, objective, adversary.discriminator if adversary else None
+        self.adversarial_weight: Any = adversary and adversary.options.weight
+        if adversary and adversary.options.ramp:  # A replayed graph would keep a number as it was.
+            self.adversarial_weight = torch.zeros((), device=updaters["generator"].parameters[0].device)
         self.passes = Passes(settings, networks, acceleration.cuda_graphs)
 
     def gradients(self, batch: Batch, step: int, rank: int) -> Values:
@@ -56,6 +59,8 @@ class GanStep:
         inputs = batch.image, batch.mask, torch.arange(rank * share, (rank + 1) * share, device=batch.image.device)
         if self.adversary and self.adversary.augmentation:
             self.adversary.augmentation.step = step
+        if self.adversary and (ramp := self.adversary.options.ramp):
+            self.adversarial_weight.fill_(self.adversary.options.weight * min(1.0, (step + 1) / ramp) ** 0.5)
         values = self.passes.run(self._generator_pass, self.updaters["generator"], seeds[0], *inputs)
         fake = values.pop(FAKE)
         if self.adversary:
@@ -73,8 +78,8 @@ class GanStep:
                 losses = self.objective(generated, image, mask, view or no_discriminator)
                 total = sum((weight * losses[name] for name, weight in self.weights.items()), image.new_zeros(()))
                 if view and self.adversary:
-                    losses["adversarial"] = self.adversary.loss.generator(view(fake), view.mask)
-                    total = total + self.adversary.options.weight * losses["adversarial"]
+                    losses["adversarial"] = self.adversary.loss.generator(view(fake), partial(view, image), view.mask)
+                    total = total + self.adversarial_weight * losses["adversarial"]
             # Recomputing the activations would count the batch twice in running statistics.
             with keeping_buffers(self.generator if self.settings.activation_checkpointing else None):
                 self._backward("generator", share * total)

@@ -110,7 +110,7 @@ def _try_adversary(
     with _trying("discriminator", settings.discriminator), autocast(image.device, precision):
         on_real, on_fake = view(image), view(fake)
     with _trying("adversarial.loss", adversary.options.loss), autocast(image.device, precision):
-        _require_loss(adversary.loss.generator(on_fake, view.mask))
+        _require_loss(adversary.loss.generator(on_fake, lambda: on_real, view.mask))
         _require_loss(adversary.loss.discriminator(on_real, on_fake, view.mask))
     if adversary.options.r1_gamma:
         with _trying("R1 on the discriminator", settings.discriminator):

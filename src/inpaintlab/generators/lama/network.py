@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from inpaintlab.contracts import Generator, hide
+from inpaintlab.contracts import Generator
 from inpaintlab.generators.lama.spectrum import Fourier
 from inpaintlab.layers.batch_norm import BatchNorm
 from inpaintlab.layers.layout import stack_channels
@@ -83,7 +83,7 @@ class LaMa(Generator):
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def forward(self, masked: Tensor, mask: Tensor) -> tuple[Tensor]:
-        x = self.encoder(stack_channels(hide(masked, mask), mask))
+        x = self.encoder(stack_channels(self.shown(masked, mask), mask))
         fourier = Fourier.of(x.shape[2], x.shape[3], x.device)
         for block in self.blocks:
             x = block(x, fourier)

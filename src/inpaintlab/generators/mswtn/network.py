@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from inpaintlab.contracts import Generator, composite, hide
+from inpaintlab.contracts import Generator, composite
 from inpaintlab.errors import InpaintlabError
 from inpaintlab.generators.mswtn.block import Block, BlockDesign, Stage
 from inpaintlab.generators.mswtn.convolutional import Decoder, Down, Encoder, Up, UpAndAdd
@@ -80,7 +80,7 @@ class MSWTN(Generator):
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def forward(self, masked: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
-        known = hide(2 * masked - 1, mask)
+        known = self.shown(2 * masked - 1, mask)
         features = self.head(stack_channels(known, mask - 0.5))
         tokens = self.transformer(features[-1], any_valid(to_tokens(mask) <= 0, self.token_size))
         coarse = self.tail([*features[:-1], tokens])

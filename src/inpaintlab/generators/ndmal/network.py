@@ -6,7 +6,7 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
-from inpaintlab.contracts import Generator, composite, hide
+from inpaintlab.contracts import Generator, composite
 from inpaintlab.errors import InpaintlabError
 from inpaintlab.generators.ndmal.attention import WIRINGS, DeformableKeysValues, NestedAttentionLayer
 from inpaintlab.generators.ndmal.gated import GatedConv, UpGatedConv
@@ -95,5 +95,5 @@ class NDMAL(Generator):
         return {parameter: OFFSET_RATE_LIMIT for layer in layers for parameter in layer.parameters()}
 
     def forward(self, masked: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
-        coarse = self.coarse(hide(masked, mask), mask)
+        coarse = self.coarse(self.shown(masked, mask), mask)
         return coarse, self.fine(composite(coarse, masked, mask), mask)

@@ -1,0 +1,2 @@
+loss:
+  _target_: inpaintlab.losses.Relativistic

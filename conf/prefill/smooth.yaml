@@ -1,0 +1,5 @@
+defaults:
+  - mirror
+  - _self_
+
+detail: 0.0

@@ -1,0 +1,46 @@
+"""Starting any generator from a first fill, so that it learns only what that lacks."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from inpaintlab.contracts import Generator, shrunk_like
+from inpaintlab.generators.first_fill import continued_lines, mirrored_detail, push_pull
+from inpaintlab.layers.precision import full_precision
+from inpaintlab.outputs import read_generated
+
+
+class Prefilled(Generator):
+    """Shows `network` a first fill in place of the empty hole, and adds `gain` times its output less grey.
+
+    That fill is the push-pull one with its lines continued, plus `detail` times the mirrored detail.
+    """
+
+    def __init__(self, network: nn.Module, gain: float, detail: float) -> None:
+        super().__init__()
+        if not isinstance(network, nn.Module):
+            raise TypeError(f"the model must be a torch module, not a {type(network).__name__}")
+        if not (gain > 0 and detail >= 0):
+            raise ValueError(f"prefill.gain={gain} must be above 0, and prefill.detail={detail} must be 0 or more")
+        self.network, self.gain, self.detail = network, gain, detail
+        network.is_prefilled = True  # type: ignore[assignment]
+        for name in ("size_multiple", "largest_scale", "recomputable"):
+            setattr(self, name, getattr(network, name, getattr(self, name)))
+
+    def rate_limits(self) -> Mapping[nn.Parameter, float]:
+        return self.network.rate_limits() if isinstance(self.network, Generator) else {}
+
+    @torch.compiler.disable  # Its hundreds of small kernels would take longer to compile than they save.
+    def first_fill(self, masked: Tensor, mask: Tensor) -> Tensor:
+        with full_precision(masked.device):
+            smooth = push_pull(masked, mask)
+            filled = smooth + continued_lines(smooth, mask)
+            return filled + self.detail * mirrored_detail(smooth, mask) if self.detail else filled
+
+    def forward(self, masked: Tensor, mask: Tensor) -> Any:
+        filled = self.first_fill(masked, mask)
+        stages, extras = read_generated(self.network(filled, mask), masked)
+        stages = tuple(shrunk_like(stage, filled) + self.gain * (stage - 0.5) for stage in stages)
+        return (stages, extras) if extras else stages

@@ -1,0 +1,127 @@
+"""`recipe=fast`: the pre-fill, the projected discriminator and the relativistic loss."""
+
+import shlex
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+from hypothesis import given
+from hypothesis import strategies as st
+from steps import build_module, gradients_of, photo_batch
+from support import PLUGINS, cli, pixels
+
+import inpaintlab
+from inpaintlab.discriminators.projected import _SpectralConv
+from inpaintlab.features.pretrained import weights_file
+from inpaintlab.generators.first_fill import _mirror_rows, continued_lines, mirrored_detail, push_pull
+from inpaintlab.inference.onnx_export import export
+from inpaintlab.losses import Relativistic
+
+
+@given(st.integers(1, 70), st.integers(1, 70), st.floats(0, 1), st.integers(0, 99))
+def test_the_first_fill_keeps_known_pixels_stays_in_their_range_and_sees_no_others(height, width, share, seed):
+    torch.manual_seed(seed)
+    image, mask = 0.2 + 0.1 * torch.rand(2, 3, height, width), (torch.rand(2, 1, height, width) < share).float()
+    mask[0, :, 0, 0], mask[1] = 0, 1
+    filled = push_pull(image.masked_fill(mask > 0, torch.nan), mask)
+    assert filled[0].min() >= 0.2 - 1e-5 and filled[0].max() <= 0.3 + 1e-5 and (filled[1] - 0.5).abs().max() < 1e-5
+    torch.testing.assert_close(filled * (1 - mask), image * (1 - mask))
+    for added in (mirrored_detail(filled, mask), continued_lines(filled, mask)):
+        assert added.abs().max() < 0.3 and not (added * (1 - mask)).any()
+
+
+@given(st.lists(st.booleans(), min_size=1, max_size=30))
+def test_a_row_is_mirrored_as_a_loop_would(is_known):
+    width, values = len(is_known), torch.arange(1.0, len(is_known) + 1) * torch.tensor(is_known)
+    total, _ = _mirror_rows(values.view(1, 1, 1, -1), torch.tensor(is_known).float().view(1, 1, 1, -1))
+    for column in (column for column in range(width) if not is_known[column]):
+        expected = 0
+        for way in (-1, 1):
+            border = next((other for other in range(column, -1 if way < 0 else width, way) if is_known[other]), None)
+            if border is not None and 0 <= (source := 2 * border - column - way) < width:
+                expected += values[source] / (abs(source - column) + 2) ** 2
+        assert total[0, 0, 0, column] == pytest.approx(float(expected), rel=1e-5)
+
+
+def test_grain_is_carried_across_a_large_hole_and_a_line_across_a_small_one():
+    torch.manual_seed(0)
+    image, mask = 0.5 + 0.05 * torch.randn(1, 3, 96, 128), torch.zeros(1, 1, 96, 128)
+    mask[..., 10:86, 20:108] = 1
+    assert mirrored_detail(push_pull(image, mask), mask)[..., 40:56, 56:72].std() == pytest.approx(0.05, rel=0.3)
+    image, mask = torch.zeros(1, 3, 32, 32), torch.zeros(1, 1, 32, 32)
+    image[..., 15:17, :] = mask[..., 8:24, 10:22] = 1
+    smooth = push_pull(image, mask)
+    assert (smooth + continued_lines(smooth, mask))[0, 0, 15, 16] > smooth[0, 0, 15, 16] + 0.4
+
+
+def test_the_spectral_convolution_stretches_nothing_and_little_less():
+    torch.manual_seed(0)
+    layer = _SpectralConv(64, 32, 1, bias=False)
+    layer.weight.data *= 1e4
+    assert 0.8 < torch.linalg.matrix_norm(layer(torch.eye(64)[..., None, None]).flatten(1), 2) <= 1
+
+
+def test_the_relativistic_loss_counts_the_hole_and_only_differences():
+    torch.manual_seed(0)
+    (real, fake), mask, loss = torch.randn(2, 1, 1, 4, 4), torch.zeros(1, 1, 16, 16), Relativistic()
+    mask[..., :8, :] = 1
+    lead = (real - fake)[..., :2, :]
+    torch.testing.assert_close(loss.generator(fake + 3, real + 3, mask), -F.logsigmoid(-lead).mean())
+    torch.testing.assert_close(loss.discriminator(real + 3, fake + 3, mask), -F.logsigmoid(lead).mean())
+
+
+def test_the_adversarial_weight_grows_with_the_root_of_the_step():
+    module = build_module("model=net", "recipe=fast", "adversarial.weight=2", "adversarial.ramp=100")
+    for step, weight in ((24, 1), (99, 2), (5000, 2)):
+        losses = {name[5:]: value for name, value in module.update(photo_batch(2, 32), step)[0].items()}
+        others = sum(share * losses[name] for name, share in module.objective.weights.items())
+        assert (losses["generator"] - others) / losses["adversarial"] == pytest.approx(weight, rel=1e-4)
+
+
+@pytest.mark.parametrize("model", ["mswtn", "ndmal", "lama"])
+def test_each_model_is_shown_the_fill_and_never_the_hidden_pixels(model):
+    generator, (image, mask, _) = build_module(f"model={model}", "recipe=fast").generator.eval(), photo_batch(2, 32)
+    torch.testing.assert_close(generator(image, mask), generator(image * (1 - mask), mask), rtol=0, atol=0)
+    assert not torch.equal(generator.network(image, mask)[-1], generator.network(image * (1 - mask), mask)[-1])
+    assert bool(generator.rate_limits()) == (model == "ndmal")
+
+
+def test_the_prefill_travels_with_the_weights_and_the_backbone_stays_behind(photos):
+    options = (
+        "model=net",
+        "model.answer=half",
+        "recipe=fast",
+        "image_size=32",
+        "dataset=folder",
+        f"dataset.root={photos}",
+    )
+    run = inpaintlab.train(*options, "steps=2", config_dir=PLUGINS)
+    assert inpaintlab.evaluate(f"checkpoint={run.folder}", "allow_class=parts.Net")["metrics"] == run.results["metrics"]
+    assert not [key for key in torch.load(run.folder / "checkpoints/last.ckpt")["state_dict"] if "features" in key]
+    generator = inpaintlab.load(run.folder, allow_class="parts.Net").generator
+    assert type(generator).__name__ == "Prefilled" and export(generator, [32, 48], Path("model.onnx"))[0] < 0.01
+
+    shutil.copy(weights_file("resnet18", {}), "copy.safetensors")
+    again = inpaintlab.train(*options, "steps=2", "pretrained.resnet18=copy.safetensors", config_dir=PLUGINS)
+    assert again.folder == run.folder
+    with pytest.raises(inpaintlab.InpaintlabError, match=r"gone\.safetensors does not exist"):
+        build_module("recipe=fast", "ablation=no_perceptual", "pretrained.resnet18=gone.safetensors")
+
+
+def test_the_recipes_gradients_do_not_depend_on_the_parts():
+    options = "model=net", "recipe=fast"
+    whole, parts = (gradients_of(build_module(*options, f"micro_batch_size={n}"), photo_batch(4, 32)) for n in (4, 3))
+    for name in whole:
+        assert (parts[name] - whole[name]).norm() < 1e-3 * whole[name].norm(), name
+
+
+def test_the_demo_needs_no_pretrained_network_and_ends_with_a_command_that_works():
+    short = "model=ndmal", "size=tiny", "steps=2", "test_images=6", "val_images=2", "run_dir=a b"
+    output = cli("study", "demo", *short, "pretrained.resnet18=absent", "pretrained.vgg16=absent").succeeded().output
+    words = shlex.split(output.splitlines()[-1])
+    cli(*words[words.index("predict") :]).succeeded()
+    photo, mask, filled = (pixels(f"a b/example/{name}.png") for name in ("photo", "mask", "filled/photo"))
+    assert np.array_equal(photo[~mask], filled[~mask]) and (photo[mask] != filled[mask]).any()
