@@ -14,11 +14,14 @@ from steps import build_module, gradients_of, photo_batch
 from support import PLUGINS, cli, pixels
 
 import inpaintlab
+from inpaintlab.contracts import Comparison
 from inpaintlab.discriminators.projected import _SpectralConv
 from inpaintlab.features.pretrained import weights_file
-from inpaintlab.generators.first_fill import _mirror_rows, continued_lines, mirrored_detail, push_pull
+from inpaintlab.generators.prefill.colours import push_pull
+from inpaintlab.generators.prefill.detail import _mirror_rows, mirrored_detail
+from inpaintlab.generators.prefill.lines import with_lines
 from inpaintlab.inference.onnx_export import export
-from inpaintlab.losses import Relativistic
+from inpaintlab.losses import HoleStyle, Relativistic
 
 
 @given(st.integers(1, 70), st.integers(1, 70), st.floats(0, 1), st.integers(0, 99))
@@ -29,7 +32,7 @@ def test_the_first_fill_keeps_known_pixels_stays_in_their_range_and_sees_no_othe
     filled = push_pull(image.masked_fill(mask > 0, torch.nan), mask)
     assert filled[0].min() >= 0.2 - 1e-5 and filled[0].max() <= 0.3 + 1e-5 and (filled[1] - 0.5).abs().max() < 1e-5
     torch.testing.assert_close(filled * (1 - mask), image * (1 - mask))
-    for added in (mirrored_detail(filled, mask), continued_lines(filled, mask)):
+    for added in (mirrored_detail(filled, mask), with_lines(filled, mask) - filled):
         assert added.abs().max() < 0.3 and not (added * (1 - mask)).any()
 
 
@@ -46,15 +49,22 @@ def test_a_row_is_mirrored_as_a_loop_would(is_known):
         assert total[0, 0, 0, column] == pytest.approx(float(expected), rel=1e-5)
 
 
-def test_grain_is_carried_across_a_large_hole_and_a_line_across_a_small_one():
+def test_grain_is_carried_across_a_large_hole():
     torch.manual_seed(0)
-    image, mask = 0.5 + 0.05 * torch.randn(1, 3, 96, 128), torch.zeros(1, 1, 96, 128)
+    image, mask = 0.5 + 0.05 * torch.randn(1, 1, 96, 128).expand(1, 3, -1, -1), torch.zeros(1, 1, 96, 128)
     mask[..., 10:86, 20:108] = 1
     assert mirrored_detail(push_pull(image, mask), mask)[..., 40:56, 56:72].std() == pytest.approx(0.05, rel=0.3)
-    image, mask = torch.zeros(1, 3, 32, 32), torch.zeros(1, 1, 32, 32)
-    image[..., 15:17, :] = mask[..., 8:24, 10:22] = 1
+
+
+@pytest.mark.parametrize(("down", "right"), [(0, 1), (1, 0), (1, 1), (1, -1)])
+def test_a_line_runs_on_across_a_hole(down, right):
+    rows, columns = torch.meshgrid(torch.arange(-16, 16), torch.arange(-20, 20), indexing="ij")
+    image = ((rows * right - columns * down).abs() <= 1).float().expand(1, 3, -1, -1)
+    mask = ((rows.abs() < 7) & (columns.abs() < 7)).float()[None, None]
     smooth = push_pull(image, mask)
-    assert (smooth + continued_lines(smooth, mask))[0, 0, 15, 16] > smooth[0, 0, 15, 16] + 0.4
+    filled = with_lines(smooth, mask)
+    assert filled[0, 0, 16, 20] > smooth[0, 0, 16, 20] + 0.3
+    assert (filled - image).square().mean() < 0.6 * (smooth - image).square().mean()
 
 
 def test_the_spectral_convolution_stretches_nothing_and_little_less():
@@ -71,6 +81,16 @@ def test_the_relativistic_loss_counts_the_hole_and_only_differences():
     lead = (real - fake)[..., :2, :]
     torch.testing.assert_close(loss.generator(fake + 3, real + 3, mask), -F.logsigmoid(-lead).mean())
     torch.testing.assert_close(loss.discriminator(real + 3, fake + 3, mask), -F.logsigmoid(lead).mean())
+
+
+def test_the_style_of_the_hole_is_the_sum_of_its_unit_vectors_products():
+    torch.manual_seed(0)
+    (output, target), mask = torch.randn(2, 1, 5, 4, 4), torch.zeros(1, 1, 8, 8)
+    mask[..., :2, :] = 1
+    vectors = [5**0.5 * F.normalize(maps[0, :, 0], dim=0) for maps in (output, target)]
+    expected = (vectors[0] @ vectors[0].T - vectors[1] @ vectors[1].T).abs().mean() / 16
+    pair = Comparison((mask,), mask, mask, {"stem": 7 * output}, {"stem": target})
+    torch.testing.assert_close(HoleStyle({"stem": 2.0})(pair), 2 * expected)
 
 
 def test_the_adversarial_weight_grows_with_the_root_of_the_step():
@@ -108,7 +128,7 @@ def test_the_prefill_travels_with_the_weights_and_the_backbone_stays_behind(phot
     again = inpaintlab.train(*options, "steps=2", "pretrained.resnet18=copy.safetensors", config_dir=PLUGINS)
     assert again.folder == run.folder
     with pytest.raises(inpaintlab.InpaintlabError, match=r"gone\.safetensors does not exist"):
-        build_module("recipe=fast", "ablation=no_perceptual", "pretrained.resnet18=gone.safetensors")
+        build_module("recipe=fast", "ablation=no_style", "pretrained.resnet18=gone.safetensors")
 
 
 def test_the_recipes_gradients_do_not_depend_on_the_parts():

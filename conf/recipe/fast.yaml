@@ -13,10 +13,10 @@ clip_norm: 1.0
 adversarial: {weight: 0.06, ramp: 10000, r1_gamma: 0.0, r1_every: 16}
 losses:
   rms: {weight: 2.0, _target_: inpaintlab.losses.RootMeanSquare, all_stages: false}
-  perceptual:
-    weight: 0.3
-    _target_: inpaintlab.losses.UnitPerceptual
+  style:
+    weight: 0.5
+    _target_: inpaintlab.losses.HoleStyle
     network: resnet18
-    layers: {stem: 1.0, layer1: 1.0, layer2: 1.0, layer3: 1.0}
-optimizer: {_target_: inpaintlab.training.muon.Muon, lr: 0.01, momentum: 0.9, adam_share: 0.25}
+    layers: {stem: 1.0, layer1: 1.0, layer2: 1.0}
+optimizer: {_target_: inpaintlab.training.muon.Muon, lr: 0.012, momentum: 0.9, adam_share: 0.25}
 discriminator_optimizer: {_target_: torch.optim.Adam, lr: 2.0e-3, betas: [0.0, 0.99], fused: true}

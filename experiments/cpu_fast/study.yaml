@@ -18,10 +18,10 @@ grids:
   - sweep:
       [model=ndmal, recipe=muon, schedule=cosine, clip_norm=1, steps=13000, batch_size=8, compile=true, optimizer.lr=0.008, optimizer.adam_share=0.6]
     then: [recipe=ndmal, vgg=vgg16, steps=4000, batch_size=1, compile=false, schedule=constant, clip_norm=null, monitor=lpips_vgg]
-  - sweep: [model=ndmal, steps=1000]
+  - sweep: [model=ndmal, steps=900]
   - sweep: [model=mswtn, steps=400, "ablation=none,no_adversarial", "seed=0,1,2"]
-  - sweep: [model=mswtn, steps=400, ablation=no_perceptual]
+  - sweep: [model=mswtn, steps=400, ablation=no_style]
   - sweep: [model=mswtn, steps=400, "prefill=smooth,none"]
   - sweep: [model=mswtn, steps=1, prefill.gain=1e-6]  # The pre-fill alone.
-  - sweep: [model=mswtn, steps=3000, adversarial.weight=0.25, losses.perceptual.weight=0.1]
+  - sweep: [model=mswtn, steps=1600, adversarial.weight=0.25]
 baselines: [navier_stokes]

@@ -12,7 +12,7 @@ overrides:
   # In place of the recipe's pretrained ResNet, so that nothing is downloaded.
   - discriminator=patchgan
   - discriminator.width=16
-  - losses.perceptual.weight=0
+  - losses.style.weight=0
 grids:
   - sweep: ["model=mswtn,ndmal"]
 baselines: [telea, navier_stokes]

@@ -159,34 +159,38 @@ def _run_with_hydra(command: str, parser: argparse.ArgumentParser, arguments: ar
 
 
 def _run(command: str, arguments: argparse.Namespace) -> int:
+    from inpaintlab.progress import importing, waiting
+
     match command:
         case "study":
             from inpaintlab.launch.study import run_study
 
             return run_study(arguments.study, arguments.overrides, arguments.config_dir, arguments.dry_run)
         case "predict":
-            from inpaintlab.api.predict import predict
-
+            with importing():
+                from inpaintlab.api.predict import predict
             return predict(**vars(arguments))
         case "prepare":
             from inpaintlab.api.prepare import prepare
 
             return prepare(**vars(arguments))
         case "export":
-            from inpaintlab.api.export import export
-
+            with importing():
+                from inpaintlab.api.export import export
             export(**vars(arguments))
         case "convert":
-            from inpaintlab.api.convert import convert
-
+            with importing():
+                from inpaintlab.api.convert import convert
             convert(arguments.source, arguments.output)
         case "status":
             from inpaintlab.reporting.status import status_text
 
-            print(status_text(arguments.runs))
+            with waiting("reading runs", in_logs=False):
+                text = status_text(arguments.runs)
+            print(text)
         case "report":
-            from inpaintlab.reporting.report import write_report
-
+            with importing():
+                from inpaintlab.reporting.report import write_report
             print(write_report(arguments.runs, arguments.output, arguments.baseline, arguments.paper))
             print(f"Report: {arguments.output / 'report.html'}")
     return 0

@@ -1,9 +1,10 @@
 """Progress for whatever takes more than two seconds: a bar in a terminal, and a line now and then in a log."""
 
+import os
 import sys
 import threading
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 from tqdm import tqdm
@@ -40,8 +41,11 @@ class _LoggedBar(tqdm):
 @contextmanager
 def waiting(what: str, in_logs: bool = True) -> Iterator[None]:
     """For work that cannot be counted. Do not fork inside the block: a thread shows its time."""
+    if not (in_logs or sys.stderr.isatty()) or os.environ.get("RANK", "0") != "0":
+        yield
+        return
     is_done = threading.Event()
-    with bar(None, what, bar_format="{desc}: {elapsed}", disable=not (in_logs or sys.stderr.isatty())) as clock:
+    with bar(None, what, bar_format="{desc}: {elapsed}") as clock:
 
         def tick() -> None:
             while not is_done.wait(0.25):
@@ -54,3 +58,8 @@ def waiting(what: str, in_logs: bool = True) -> Iterator[None]:
         finally:
             is_done.set()
             ticker.join()
+
+
+def importing() -> AbstractContextManager[None]:
+    """For the imports that take seconds. Every command has them, so a log is spared the line."""
+    return waiting("loading libraries", in_logs=False)

@@ -31,6 +31,7 @@ from inpaintlab.evaluation.evaluator import Evaluator, Score
 from inpaintlab.evaluation.results import describe_results, write_results
 from inpaintlab.features import weights_source
 from inpaintlab.inference.weights import read_weights, save_weights
+from inpaintlab.progress import waiting
 from inpaintlab.storage.run_folder import RunFolder
 from inpaintlab.storage.tables import read_table
 from inpaintlab.training import trial
@@ -106,7 +107,8 @@ def _train(
     step = _stored_step(folder, checkpoint_io, settings.steps) if stored else 0
     _require_ready(settings, data, step, has_begun=bool(stored))
     if not stored:
-        _try_parts(settings, data, device)
+        with waiting("trying each part", in_logs=False):
+            _try_parts(settings, data, device)
     callbacks = user_callbacks(settings, callbacks)
 
     run = LoggedRun(folder, settings, step)

@@ -16,6 +16,7 @@ from inpaintlab.data.torch_dataset import MOST_DIGESTED, Items
 from inpaintlab.images.contents import file_digests
 from inpaintlab.images.formats import SUFFIXES
 from inpaintlab.inference.weights import Weights
+from inpaintlab.progress import waiting
 from inpaintlab.storage.atomic import write_json
 from inpaintlab.storage.records import FORMAT_VERSION, DamagedRecord, read_record
 from inpaintlab.storage.run_folder import RunFolder
@@ -30,7 +31,8 @@ def record_run(settings: Train, split: Split, folder: RunFolder, stored: Resumed
         run = stored.run
         earlier = inputs.training_images(folder, settings.dataset)
     else:
-        run = Run(settings=plain, masks=inputs.mask_digests(plain), code=describe_code(plain, {}))
+        with waiting("recording what each part does", in_logs=False):
+            run = Run(settings=plain, masks=inputs.mask_digests(plain), code=describe_code(plain, {}))
         earlier = trained_on
     if start:
         run.start = inputs.model_of(start)

@@ -18,6 +18,7 @@ from inpaintlab.evaluation.timing import Work, arithmetic_limit, peak_memory, ti
 from inpaintlab.images.sizes import sides
 from inpaintlab.inference.filling import compile_for_inference
 from inpaintlab.layers.precision import autocast
+from inpaintlab.progress import waiting
 from inpaintlab.training.acceleration import Acceleration
 from inpaintlab.training.datamodule import InpaintingData
 from inpaintlab.training.module import InpaintingGAN
@@ -59,7 +60,8 @@ def _measure(
             print(f"{variant.labels['model']}: {cost['parameters']:,} parameters, {cost['gmac']:.2f} GMAC")
 
     def run(part: str, works: Mapping[str, Work], items: int) -> None:
-        timings = time_in_turn(works, settings.repeats, device)
+        with waiting(f"timing {part}"):
+            timings = time_in_turn(works, settings.repeats, device)
         for name, timing in timings.items():
             timing["per_second"] = items / timing["seconds"]["median"]
             work, gflop = works[name], None

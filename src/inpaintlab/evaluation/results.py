@@ -16,6 +16,7 @@ from inpaintlab.images.contents import among, file_digests
 from inpaintlab.images.pictures import grid, save_png
 from inpaintlab.images.sizes import Size, sides
 from inpaintlab.metrics.texture import texture_distance
+from inpaintlab.progress import waiting
 from inpaintlab.storage.atomic import write_json, write_text
 from inpaintlab.storage.records import FORMAT_VERSION, digest
 from inpaintlab.storage.tables import write_table
@@ -115,7 +116,8 @@ def describe_results(
     training: TrainingImages | None,
 ) -> dict[str, Any]:
     """`training` is None for what is no model of ours."""
-    summary, scored = summarise(scores, evaluator.scorers, evaluator.bands), with_holes(scores)
+    with waiting("summing up"):
+        summary, scored = summarise(scores, evaluator.scorers, evaluator.bands), with_holes(scores)
     protocol = describe_protocol(evaluator, scored)
     extras = {name: extra.settings for name, extra in evaluator.scorers.extras.items()}
     return {

@@ -8,6 +8,7 @@ from inpaintlab.errors import InpaintlabError
 from inpaintlab.launch.jobs import Job
 from inpaintlab.launch.plan import Plan, Planner, Sweep
 from inpaintlab.launch.process import set_up_process
+from inpaintlab.progress import importing
 from inpaintlab.storage.atomic import write_json
 from inpaintlab.storage.records import FORMAT_VERSION
 from inpaintlab.tracking.options import require_usable
@@ -53,8 +54,8 @@ def check(planner: Planner, sweep: Sweep) -> int:
     for job in plan.jobs:
         require_usable(job.settings["logger"])
     if plan.jobs:
-        from inpaintlab.api.check import Preflight
-
+        with importing():
+            from inpaintlab.api.check import Preflight
         preflight = Preflight(thorough=True)
         for job in plan.jobs:
             problems += preflight.check(job.settings)
@@ -77,8 +78,8 @@ def benchmark(planner: Planner, sweep: Sweep) -> int:
         models = [_peer(planner, job, "model", name) for name in settings.against]
         masks = [_peer(planner, job, "mask", name) for name in settings.against_masks]
 
-        from inpaintlab.benchmarking.measure import measure
-
+        with importing():
+            from inpaintlab.benchmarking.measure import measure
         set_up_process(settings.accelerator)
         record = measure(settings, models, masks)
         if settings.output:

@@ -23,6 +23,7 @@ from inpaintlab.launch.jobs import Job
 from inpaintlab.launch.process import set_up_rank
 from inpaintlab.launch.supervisor import MARGIN_SECONDS, Supervisor
 from inpaintlab.launch.watch import GRACE_SECONDS, watched
+from inpaintlab.progress import importing
 
 
 class Start(Enum):
@@ -36,7 +37,8 @@ def execute(job: Job, start: Start, callbacks: Sequence[Any] = ()) -> None:
     first = environments[0]
     rank, ranks, devices = (int(first[name]) for name in ("RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE"))
     job = replace(job, settings=job.settings | {"devices": devices, "nodes": ranks // devices})
-    work = _work_of(job, callbacks)
+    with importing():
+        work = _work_of(job, callbacks)
     is_supervised = start is Start.ISOLATED or len(environments) > 1
     with ExitStack() as stack:
         if ranks > len(environments):

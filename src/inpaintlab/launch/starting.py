@@ -11,6 +11,7 @@ from inpaintlab.launch.placement import is_one_of_many
 from inpaintlab.launch.ranks import Start
 from inpaintlab.launch.restart import restart
 from inpaintlab.launch.task import run_here
+from inpaintlab.progress import importing
 from inpaintlab.storage.run_folder import RunFolder
 from inpaintlab.tracking.options import require_usable
 from inpaintlab.training.schedules import require_learning
@@ -51,6 +52,6 @@ def _fail_fast(job: Job) -> None:
     mask_sampler(job.settings["mask"])
     # Ranks may be forked from this process, and torch's threads do not survive that.
     if job.settings["devices"] == 1:
-        from inpaintlab.inference.weights import require_size
-
+        with importing():
+            from inpaintlab.inference.weights import require_size
         require_size(build(job.settings["model"], "model"), job.settings["image_size"])

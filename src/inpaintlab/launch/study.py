@@ -15,6 +15,7 @@ from inpaintlab.launch.restart import restart, set_aside
 from inpaintlab.launch.starting import unfinished
 from inpaintlab.launch.study_plan import plan_study
 from inpaintlab.launch.sweep import print_states, run_jobs
+from inpaintlab.progress import importing
 from inpaintlab.storage.atomic import write_json
 from inpaintlab.storage.records import FORMAT_VERSION, read_record
 from inpaintlab.storage.run_folder import RunFolder
@@ -101,8 +102,8 @@ def _needs_scoring(job: Job) -> bool:
 
 def _check(jobs: list[Job], awaited: frozenset[str]) -> None:
     log.info(f"Checking {len(jobs)} cells")
-    from inpaintlab.api.check import first_problems
-
+    with importing():
+        from inpaintlab.api.check import first_problems
     cells = {job.folder.name: job.settings for job in jobs}
     # In a child, because cells are forked from this process, and torch's threads do not survive a fork.
     with ProcessPoolExecutor(1, child_context()) as child:

@@ -6,11 +6,11 @@ from inpaintlab.losses.terms import (
     Edge,
     Extra,
     FeatureMatching,
+    HoleStyle,
     KnownL1,
     Perceptual,
     RootMeanSquare,
     Style,
-    UnitPerceptual,
 )
 
 __all__ = [
@@ -20,11 +20,11 @@ __all__ = [
     "FeatureMatching",
     "Hinge",
     "HoleNonSaturating",
+    "HoleStyle",
     "KnownL1",
     "NonSaturating",
     "Perceptual",
     "Relativistic",
     "RootMeanSquare",
     "Style",
-    "UnitPerceptual",
 ]

@@ -116,19 +116,25 @@ class Perceptual(_FeatureTerm):
     """MSWTN's Eq. 8 and NDMAL's Eq. 11: L1 between features, with a weight for each layer. LaMa's is `squared`."""
 
 
-class UnitPerceptual(_FeatureTerm):
-    """Between features that are normalised over their channels, so that any network's layers count alike."""
-
-    def distance(self, output: Tensor, target: Tensor) -> Tensor:
-        return super().distance(unit_channels(output), unit_channels(target))
-
-
 class Style(_FeatureTerm):
     """MSWTN's Eq. 9: the distance between Gram matrices divided by C·H·W."""
 
     def distance(self, output: Tensor, target: Tensor) -> Tensor:
         with full_precision(output.device):
             return (F.mse_loss if self.squared else F.l1_loss)(_gram(output), _gram(target))
+
+
+class HoleStyle(_FeatureTerm):
+    """Between Gram matrices over the hole. Features are normalised over their channels, so that layers count alike."""
+
+    def forward(self, pair: Comparison) -> Tensor:
+        total = pair.output.new_zeros(())
+        for layer, share in self.shares.items():
+            maps = pair.output_features[layer], pair.target_features[layer]
+            weights = (maps[0].shape[1] * shrunk_like(maps[0], pair.mask)).sqrt()
+            with full_precision(weights.device):
+                total = total + share * self.distance(*(_gram(unit_channels(each) * weights) for each in maps))
+        return total
 
 
 def _gram(features: Tensor) -> Tensor:

@@ -13,6 +13,7 @@ from PIL import Image
 from inpaintlab.errors import InpaintlabError
 from inpaintlab.images.decoding import UnreadableImage, read_photo
 from inpaintlab.images.pictures import GAP
+from inpaintlab.progress import waiting
 from inpaintlab.reporting import formats, tables
 from inpaintlab.reporting.charts import charts, colour
 from inpaintlab.reporting.gather import gather
@@ -33,7 +34,8 @@ def write_report(
 
     opening = [tables.problem_table(found.failed)] if found.failed else []
     opening += [tables.protocol_table(protocols)] if len(protocols) > 1 else []
-    parts = [_part(key, rows, baseline) for key, rows in protocols.items()]
+    with waiting("comparing and drawing"):
+        parts = [_part(key, rows, baseline) for key, rows in protocols.items()]
     closing = [tables.left_out_table(found.left_out + repeats)] if found.left_out or repeats else []
     closing += tables.reported_tables(papers)
     everything = [*opening, *(table for part in parts for table in part["tables"]), *closing]

@@ -7,7 +7,9 @@ import torch
 from torch import Tensor, nn
 
 from inpaintlab.contracts import Generator, shrunk_like
-from inpaintlab.generators.first_fill import continued_lines, mirrored_detail, push_pull
+from inpaintlab.generators.prefill.colours import push_pull
+from inpaintlab.generators.prefill.detail import mirrored_detail
+from inpaintlab.generators.prefill.lines import with_lines
 from inpaintlab.layers.precision import full_precision
 from inpaintlab.outputs import read_generated
 
@@ -36,7 +38,7 @@ class Prefilled(Generator):
     def first_fill(self, masked: Tensor, mask: Tensor) -> Tensor:
         with full_precision(masked.device):
             smooth = push_pull(masked, mask)
-            filled = smooth + continued_lines(smooth, mask)
+            filled = with_lines(smooth, mask)
             return filled + self.detail * mirrored_detail(smooth, mask) if self.detail else filled
 
     def forward(self, masked: Tensor, mask: Tensor) -> Any:
