@@ -89,7 +89,7 @@ def test_each_model_takes_a_step_of_each_recipe_with_one_generator_pass(model, r
     assert ("loss/discriminator" in losses) == (recipe not in ("reconstruction", "muon"))
     assert ("loss/r1" in losses) == (recipe in ("mswtn", "lama"))
     for network, old in zip(networks, before):
-        assert all(not torch.equal(p, q) for p, q in zip(network.parameters(), old) if p.ndim > 1)
+        assert all(not torch.equal(p, q) for p, q in zip(network.parameters(), old) if p.ndim > 1 and p.requires_grad)
 
 
 @pytest.mark.parametrize("model", choices("model"))

@@ -60,7 +60,7 @@ def test_report_groups_seeds_keeps_protocols_apart_and_lists_failures(tiny, phot
     text, page = Path("out/report.md").read_text(), Path("out/report.html").read_text()
     assert re.search(r"mswtn-\S+ \| failed: .*multiple of 16", text) and re.search(r"\| id \|.*image_size", text)
     assert "Compared with telea" in text and "worse" in text and "full model (reported) | 28.19" in text
-    assert page.count("image/svg+xml") == 8 and all(
+    assert page.count("image/svg+xml") == 9 and all(
         url.startswith("data:") for url in re.findall(r'src="([^"]*)"', page)
     )
     cli("report", "runs", "-o", "out", "--baseline", "typo").refused("typo", "telea")

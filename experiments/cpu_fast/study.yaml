@@ -18,7 +18,7 @@ grids:
   - sweep:
       [model=ndmal, recipe=muon, schedule=cosine, clip_norm=1, steps=13000, batch_size=8, compile=true, optimizer.lr=0.008, optimizer.adam_share=0.6]
     then: [recipe=ndmal, vgg=vgg16, steps=4000, batch_size=1, compile=false, schedule=constant, clip_norm=null, monitor=lpips_vgg]
-  - sweep: [model=ndmal, steps=900]
+  - sweep: [model=ndmal, steps=600, prefill.detail=0.3]
   - sweep: [model=mswtn, steps=400, "ablation=none,no_adversarial", "seed=0,1,2"]
   - sweep: [model=mswtn, steps=400, ablation=no_style]
   - sweep: [model=mswtn, steps=400, "prefill=smooth,none"]

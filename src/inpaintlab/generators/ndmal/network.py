@@ -15,6 +15,7 @@ from inpaintlab.layers.layout import stack_channels
 GREY = 0.45  # about the mean of photos
 # The paper's rate. Faster, the offsets soon point outside the map, where no gradient brings them back.
 OFFSET_RATE_LIMIT = 2e-4
+CORRECTION_SHARE = 0.1  # Small, because an untrained coarse stage would drown the pre-fill.
 
 
 class Concatenate(nn.Module):
@@ -96,4 +97,6 @@ class NDMAL(Generator):
 
     def forward(self, masked: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
         coarse = self.coarse(self.shown(masked, mask), mask)
-        return coarse, self.fine(composite(coarse, masked, mask), mask)
+        # Over a pre-fill the coarse output is only a correction, and the fine stage has no other view of the hole.
+        guess = masked + CORRECTION_SHARE * (coarse - GREY) if self.is_prefilled else coarse
+        return coarse, self.fine(composite(guess, masked, mask), mask)
