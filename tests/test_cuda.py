@@ -116,9 +116,9 @@ def two_nodes_on_one_gpu():
 
 
 @each_model
-@pytest.mark.parametrize("recipe", ["own", "muon"])
+@pytest.mark.parametrize("recipe", ["own", "muon", "fast"])
 def test_a_step_never_waits_for_the_gpu(model, recipe):
-    module = build_module(*own_recipe(model), *(["recipe=muon"] if recipe == "muon" else []), device="cuda")
+    module = build_module(*own_recipe(model), *([] if recipe == "own" else [f"recipe={recipe}"]), device="cuda")
     batch = tree_map(torch.Tensor.cuda, photo_batch(4, 64))
     for step in range(18):
         module.update(batch, step)
