@@ -2,11 +2,11 @@ question: Do both models, trained as GANs for under a minute each on a CPU, fill
 overrides:
   - size=small
   - recipe=fast
-  - dataset=demo
-  - dataset.varied=true
+  - dataset=demo_varied
   - image_size=64
   - zoom=2
   - steps=150
+  - prefill.detail=0.15  # The scores that need no download are pixel errors, which copied detail raises.
   - val_every=75
   - val_images=16
   # In place of the recipe's pretrained ResNet, so that nothing is downloaded.

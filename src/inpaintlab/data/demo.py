@@ -25,14 +25,14 @@ VARIED_PHOTOS = {
 SHORTER_SIDE, TILE, STRIDE = 384, 256, 64
 
 
-def demo(varied: bool | None = None) -> Split:
+def demo(varied: bool = False) -> Split:
     """`varied` holds out six photos in place of two, and takes their tiles in turn."""
     root = cache_folder("demo-varied-v1" if varied else "demo-v1")
     with FileLock(root / ".lock"):
         if not (root / ".complete").exists():
             for side, photos in (VARIED_PHOTOS if varied else PHOTOS).items():
                 for photo in photos:
-                    _write_tiles(photo, root / side, bool(varied))
+                    _write_tiles(photo, root / side, varied)
             (root / ".complete").touch()
     return Split("whole photos held out", False, lambda: photos_in(root / "train"), lambda: photos_in(root / "val"))
 

@@ -165,7 +165,8 @@ def _samples(row: Row, section: Section, metric: str, by_id: bool) -> Samples:
     if not any(metric in each.record["intervals"] for result in row.results for each in (result, *result.repeats)):
         return Samples(seed_values(row, section, metric)[:, None])
     low, high = map(float, section[1].split("-")) if section[1] else (0.0, 1.0)
-    cases, seeds = None, []
+    cases: NDArray | None = None
+    seeds: list[NDArray] = []
     for result in row.results:
         tables = (each.per_image for each in (result, *result.repeats) if each.per_image)
         if scores := next((table for table in tables if metric in table.values), None):

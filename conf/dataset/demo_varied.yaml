@@ -1,0 +1,2 @@
+_target_: inpaintlab.data.demo.demo
+varied: true
