@@ -6,7 +6,8 @@ overrides:
   - image_size=64
   - zoom=2
   - steps=150
-  - prefill.detail=0.15  # The scores that need no download are pixel errors, which copied detail raises.
+  - prefill.gain=0.2
+  - prefill.detail=0.1  # The scores that need no download are pixel errors, which copied detail raises.
   - val_every=75
   - val_images=16
   # In place of the recipe's pretrained ResNet, so that nothing is downloaded.

@@ -12,7 +12,7 @@ from inpaintlab.layers.gpu import has_nvidia_device
 from inpaintlab.storage.records import cache_folder
 
 M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4
-SPINS = 2000
+SPINS = 800
 
 
 def set_up_process(accelerator: str = "auto") -> None:
