@@ -15,7 +15,7 @@ from omegaconf import DictConfig
 
 
 class _ReadOnce(ConfigRepository):
-    """Composing changes what it loads, so each call gets a copy. Unpickling is ten times as fast as `deepcopy`."""
+    """Composing changes what it loads, so each call gets a copy. Unpickling is cheaper than `deepcopy`."""
 
     def initialize_sources(self, config_search_path: ConfigSearchPath) -> None:
         super().initialize_sources(config_search_path)
