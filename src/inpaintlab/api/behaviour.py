@@ -16,6 +16,7 @@ from inpaintlab.config.sources import source_digests
 from inpaintlab.contracts import hide
 from inpaintlab.data.augment import Augmenter
 from inpaintlab.images.sizes import sides
+from inpaintlab.layers.convolution import plain_convolutions
 from inpaintlab.losses.adversarial import OverScales
 from inpaintlab.losses.objective import Objective
 from inpaintlab.masks import MaskFolder
@@ -64,7 +65,7 @@ def _probe_for(key: str, settings: dict[str, Any]) -> Callable[[Part, Sides], Ou
 def _try(probe: Callable[[Part, Sides], Outputs], part: Part, settings: dict[str, Any]) -> list[list[float]] | None:
     height, width = sides(settings["image_size"])
     for side in dict.fromkeys([(min(SMALL_SIDE, height), min(SMALL_SIDE, width)), (height, width)]):
-        with seeded([0]):
+        with seeded([0]), plain_convolutions():
             torch.default_generator.manual_seed(0)
             try:
                 return [_summary(tensor) for tensor in probe(part, side)]

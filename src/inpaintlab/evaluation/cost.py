@@ -9,6 +9,7 @@ from torch import nn
 from torch.utils.flop_counter import FlopCounterMode
 
 from inpaintlab.images.sizes import Size, sides
+from inpaintlab.layers.convolution import plain_convolutions
 
 
 def _attention_flops(query: Any, key: Any, value: Any, *_: Any, **__: Any) -> int:
@@ -16,9 +17,9 @@ def _attention_flops(query: Any, key: Any, value: Any, *_: Any, **__: Any) -> in
 
 
 def count_flops(work: Callable[[], Any]) -> int:
-    """Of the convolutions, matrix products and attention, as they are run."""
+    """Of the convolutions, matrix products and attention, as torch's own operations would run them."""
     cpu_attention = {torch.ops.aten._scaled_dot_product_flash_attention_for_cpu: _attention_flops}
-    with FlopCounterMode(display=False, custom_mapping=cpu_attention) as counter:
+    with FlopCounterMode(display=False, custom_mapping=cpu_attention) as counter, plain_convolutions():
         work()
     return counter.get_total_flops()
 

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from inpaintlab.features.pretrained import Files, ImageNetInput, layers_up_to, load_part, weights_file
+from inpaintlab.layers.convolution import Conv
 
 VGG_DEPTHS = {"vgg16": (2, 2, 3, 3, 3), "vgg19": (2, 2, 4, 4, 4)}
 CLASSIFIERS = (*VGG_DEPTHS, "alexnet")
@@ -16,7 +17,7 @@ def _vgg(name: str) -> dict[str, nn.Module]:
     inputs = 3
     for block, (width, depth) in enumerate(zip((64, 128, 256, 512, 512), VGG_DEPTHS[name]), start=1):
         for index in range(1, depth + 1):
-            layers[f"conv{block}_{index}"] = nn.Conv2d(inputs, width, 3, padding=1)
+            layers[f"conv{block}_{index}"] = Conv(inputs, width, 3, padding=1)
             layers[f"relu{block}_{index}"] = nn.ReLU()
             inputs = width
         layers[f"pool{block}"] = nn.MaxPool2d(2)

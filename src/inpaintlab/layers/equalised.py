@@ -6,6 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from inpaintlab.layers.convolution import convolve
 from inpaintlab.layers.linear import linear
 
 LEAK = 0.2
@@ -59,4 +60,4 @@ class EqualisedConv(_Equalised):
         self.padding = kernel // 2 if padding is None else padding
 
     def forward(self, x: Tensor) -> Tensor:
-        return self._activated(F.conv2d(*self._operands(x), self.stride, self.padding))
+        return self._activated(convolve(*self._operands(x), self.stride, self.padding))

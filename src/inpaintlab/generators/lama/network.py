@@ -9,17 +9,18 @@ from torch import Tensor, nn
 from inpaintlab.contracts import Generator
 from inpaintlab.generators.lama.spectrum import Fourier
 from inpaintlab.layers.batch_norm import BatchNorm
+from inpaintlab.layers.convolution import Conv, TransposedConv
 from inpaintlab.layers.layout import stack_channels
 
 HALVINGS = 3
 
 
-def _activated(convolution: nn.Conv2d | nn.ConvTranspose2d) -> nn.Sequential:
+def _activated(convolution: Conv | TransposedConv) -> nn.Sequential:
     return nn.Sequential(convolution, BatchNorm(convolution.out_channels), nn.ReLU(inplace=True))
 
 
-def _mirrored(inputs: int, outputs: int, kernel: int, stride: int = 1, bias: bool = False) -> nn.Conv2d:
-    return nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2, bias=bias, padding_mode="reflect")
+def _mirrored(inputs: int, outputs: int, kernel: int, stride: int = 1, bias: bool = False) -> Conv:
+    return Conv(inputs, outputs, kernel, stride, kernel // 2, bias=bias, padding_mode="reflect")
 
 
 class SpectralTransform(nn.Module):
@@ -27,9 +28,9 @@ class SpectralTransform(nn.Module):
 
     def __init__(self, width: int) -> None:
         super().__init__()
-        self.narrow = _activated(nn.Conv2d(width, width // 2, 1, bias=False))
-        self.mix = _activated(nn.Conv2d(width, width, 1, bias=False))
-        self.widen = nn.Conv2d(width // 2, width, 1, bias=False)
+        self.narrow = _activated(Conv(width, width // 2, 1, bias=False))
+        self.mix = _activated(Conv(width, width, 1, bias=False))
+        self.widen = Conv(width // 2, width, 1, bias=False)
 
     def forward(self, x: Tensor, fourier: Fourier) -> Tensor:
         x = self.narrow(x)
@@ -42,8 +43,8 @@ class FourierConvolution(nn.Module):
     def __init__(self, width: int) -> None:
         super().__init__()
         self.local = width // 4
-        self.to_local = nn.Conv2d(width, self.local, 3, bias=False)
-        self.local_to_global = nn.Conv2d(self.local, width - self.local, 3, bias=False)
+        self.to_local = Conv(width, self.local, 3, bias=False)
+        self.local_to_global = Conv(self.local, width - self.local, 3, bias=False)
         self.spectral = SpectralTransform(width - self.local)
         self.norm = BatchNorm(width)
 
@@ -77,7 +78,7 @@ class LaMa(Generator):
         halvings = (_activated(_mirrored(inputs, outputs, 3, stride=2)) for inputs, outputs in pairwise(widths))
         self.encoder = nn.Sequential(_activated(_mirrored(4, width, 7)), *halvings)
         self.blocks = nn.ModuleList(ResidualBlock(widths[-1]) for _ in range(blocks))
-        doublings = (nn.ConvTranspose2d(inputs, outputs, 3, 2, 1, 1) for inputs, outputs in pairwise(widths[::-1]))
+        doublings = (TransposedConv(inputs, outputs, 3, 2, 1, 1) for inputs, outputs in pairwise(widths[::-1]))
         self.decoder = nn.Sequential(*map(_activated, doublings))
         self.to_rgb = _mirrored(width, 3, 7, bias=True)
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]

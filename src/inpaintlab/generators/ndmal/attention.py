@@ -5,7 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from inpaintlab.generators.ndmal.deformable import deformable_conv
-from inpaintlab.layers.layout import stack_channels, to_maps, to_tokens
+from inpaintlab.layers.layout import halves, stack_channels, to_maps, to_tokens
 from inpaintlab.layers.precision import full_precision
 
 # For each way of attending: is the source, and is the query, the encoder's features?
@@ -77,7 +77,7 @@ class GatedFeedForward(nn.Module):
         self.project = nn.Conv2d(hidden, channels, 1, bias=False)
 
     def forward(self, x: Tensor) -> Tensor:
-        gate, value = self.expand(x).chunk(2, dim=1)
+        gate, value = halves(self.expand(x))
         return self.project(F.gelu(gate) * value)
 
 

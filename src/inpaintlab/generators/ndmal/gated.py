@@ -6,6 +6,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from inpaintlab.layers.layout import halves
+
 
 class GatedConv(nn.Module):
     """LeakyReLU of one 3×3 convolution times the sigmoid of another, computed as one of twice the width."""
@@ -21,7 +23,7 @@ class GatedConv(nn.Module):
         return self.conv(x)
 
     def forward(self, x: Tensor) -> Tensor:
-        feature, gate = self.convolve(x).chunk(2, dim=1)
+        feature, gate = halves(self.convolve(x))
         return F.leaky_relu(feature, 0.2) * torch.sigmoid(gate)
 
 
