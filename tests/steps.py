@@ -7,6 +7,7 @@ from support import PLUGINS, picture
 from inpaintlab.config.schema import Train, validate
 from inpaintlab.contracts import Batch
 from inpaintlab.launch.plan import Planner
+from inpaintlab.layers import compiling
 from inpaintlab.training.acceleration import Acceleration
 from inpaintlab.training.module import InpaintingGAN
 
@@ -41,3 +42,7 @@ def gradients_of(module, batch):
     for hook in hooks:
         hook.remove()
     return found
+
+
+def compile_as_on_a_gpu(patch=setattr):
+    patch(compiling, "compiles_everything", lambda device: True)

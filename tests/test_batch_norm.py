@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from steps import build_module, photo_batch
+from steps import build_module, compile_as_on_a_gpu, photo_batch
 from support import PLUGINS, cli, slow
 
 from inpaintlab.layers.batch_norm import BatchNorm
@@ -17,7 +17,7 @@ def test_two_ranks_learn_what_one_does_with_r1_matching_and_augmentation(photos,
     command += "+losses.matching={weight:1,_target_:inpaintlab.losses.FeatureMatching}", "+optimizer.eps=1e-3"
     command += "discriminator_augment=diffaugment", "augment=strong"
     cli(*command, "run_dir=1").succeeded()
-    cli(*command, *options, "devices=2", "run_dir=2").succeeded()
+    cli(*command, *options, "devices=2", "run_dir=2", setup=compile_as_on_a_gpu).succeeded()
     alone, shared = (torch.load(f"{devices}/checkpoints/last.ckpt")["state_dict"] for devices in (1, 2))
     assert alone["discriminator.body.1.running_mean"].any() and alone["average.network.encoder.1.running_mean"].any()
     torch.testing.assert_close(shared, alone, rtol=0, atol=5e-6)

@@ -5,7 +5,7 @@ from functools import partial
 import pytest
 import torch
 import yaml
-from steps import build_module, gradients_of
+from steps import build_module, compile_as_on_a_gpu, gradients_of
 from support import PLUGINS, ROOT, choices
 
 import inpaintlab
@@ -117,7 +117,8 @@ def gradients(*overrides):
     "option",
     ["micro_batch_size=3", "activation_checkpointing=true", pytest.param("compile=true", marks=pytest.mark.slow)],
 )
-def test_ways_of_saving_memory_or_time_give_the_same_gradients(model, option):
+def test_ways_of_saving_memory_or_time_give_the_same_gradients(model, option, monkeypatch):
+    compile_as_on_a_gpu(monkeypatch.setattr)
     common = f"model={model}", "recipe=basic", "adversarial.r1_gamma=1"
     if model == "lama" and option.startswith("micro"):
         common += ("freeze=['*.1','*.norm']",)  # Live batch normalisation cannot take a batch in parts.
@@ -153,13 +154,25 @@ def test_average_follows_its_half_life_after_a_ramp():
         assert average.mean().item() == pytest.approx(kept, abs=1e-6)
 
 
-def test_compiling_keeps_the_fp32_parts_of_the_backward_pass():
+def test_compiling_keeps_the_fp32_parts_of_the_backward_pass(monkeypatch):
     """In fp16 the style loss's gradient would underflow to 0."""
+    compile_as_on_a_gpu(monkeypatch.setattr)
     options = "model=mswtn", "model.depths=[1]", "adversarial.weight=0", "losses.perceptual.weight=0", "precision=fp16"
     (eager,) = gradients(*options)
     with torch.compiler.set_stance(force_backend="aot_eager"):
         (compiled,) = gradients(*options, "compile=true")
     assert (compiled - eager).norm() < 1e-3 * eager.norm()
+
+
+def test_on_a_cpu_equal_blocks_are_compiled_once_and_only_for_training():
+    options, graphs = ("model=mswtn", "model.depths=[3]", "model.windows=[4]", "recipe=basic", "optimizer.lr=0"), []
+    module, batch = build_module(*options, "compile=true"), Batch(*inputs(4, 32), torch.arange(4))
+    torch.compiler.reset()
+    with torch.compiler.set_stance(force_backend=lambda graph, _: graphs.append(graph) or graph):
+        compiled = list(gradients_of(module, batch).values())
+        module.generator(*inputs(1, 64))
+    assert len(graphs) == 2  # Plain windows and shifted ones.
+    torch.testing.assert_close(compiled, gradients(*options), atol=1e-4, rtol=1e-4)
 
 
 def test_cuda_graphs_are_for_our_own_parts_on_a_gpu():

@@ -6,7 +6,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from steps import build_module, gradients_of, photo_batch
+from steps import build_module, compile_as_on_a_gpu, gradients_of, photo_batch
 from support import QUICK, cli, read_csv
 from torch import nn
 
@@ -61,6 +61,7 @@ def test_ranks_that_exchange_features_can_be_compiled(tiny):
 
 
 def trace_without_kernels():
+    compile_as_on_a_gpu()
     torch.compiler.set_stance(force_backend="aot_eager")
 
 

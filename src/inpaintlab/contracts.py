@@ -28,6 +28,8 @@ class Generator(nn.Module):
     largest_scale: float = 1
     # Module classes whose activations `activation_checkpointing=true` recomputes.
     recomputable: tuple[type[nn.Module], ...] = ()
+    # Module classes that occur many times. On a CPU, training compiles only these, and equal ones once.
+    repeated: tuple[type[nn.Module], ...] = ()
     is_prefilled: bool = False  # Set by `prefill`: the hole of `masked` then holds a first guess.
 
     def shown(self, image: Tensor, mask: Tensor) -> Tensor:

@@ -16,7 +16,7 @@ from inpaintlab.data.training_set import draws
 from inpaintlab.evaluation.cost import count_flops, describe_generator
 from inpaintlab.evaluation.timing import Work, arithmetic_limit, peak_memory, time_in_turn
 from inpaintlab.images.sizes import sides
-from inpaintlab.inference.filling import compile_for_inference
+from inpaintlab.layers.compiling import compile_for_inference, compile_for_training
 from inpaintlab.layers.precision import autocast
 from inpaintlab.progress import waiting
 from inpaintlab.training.acceleration import Acceleration
@@ -147,7 +147,7 @@ def _inference(settings: Benchmark, batch: Batch) -> Work:
 def _backward(settings: Benchmark, batch: Batch) -> Work:
     device = batch.image.device
     generator = _as_if_trained(build_generator(settings), device)
-    call = torch.compile(generator, dynamic=False) if settings.compile else generator
+    call = compile_for_training(generator, device) if settings.compile else generator
 
     def work() -> None:
         with autocast(device, settings.precision):

@@ -1,7 +1,7 @@
 """Filling the holes of arrays of any size and depth with a generator that was trained at one size."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import groupby, islice
 
@@ -18,6 +18,7 @@ from inpaintlab.inference import seams
 from inpaintlab.inference.crops import Crop, plan_crops
 from inpaintlab.inference.noise import Repeatable
 from inpaintlab.inference.weights import MAX_IMAGE_SIZE
+from inpaintlab.layers.compiling import compile_for_inference
 from inpaintlab.layers.precision import autocast
 
 GPU_BATCH = 8
@@ -145,16 +146,3 @@ class Filler:
         if not output.isfinite().all():
             raise InpaintlabError("The generator's output is not finite. Are the known pixels, and its weights?")
         return output.permute(0, 2, 3, 1).cpu().numpy()
-
-
-def compile_for_inference(generator: nn.Module) -> Callable[..., tuple[torch.Tensor, ...]]:
-    """Freezing folds the weights' scaling, casts and packing into constants."""
-    from torch._inductor import config
-
-    compiled = torch.compile(generator, dynamic=False)
-
-    def call(masked: torch.Tensor, mask: torch.Tensor) -> tuple[torch.Tensor, ...]:
-        with config.patch(freezing=True):  # Dynamo reads it too, so it cannot be one of inductor's `options`.
-            return compiled(masked, mask)
-
-    return call

@@ -10,13 +10,16 @@ from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from inpaintlab.layers import ranks
+from inpaintlab.layers.compiling import uncompiled
+
+SHORT_SUM = 4096  # values: so few lose nothing to speak of, and that kernel is several times as fast.
 
 
 class BatchNorm(nn.BatchNorm2d):
     """For channels-last maps. torch's CPU kernel for them sums in order, and loses digits as the batch grows."""
 
     def forward(self, x: Tensor) -> Tensor:
-        if self.training and x.is_cpu:
+        if self.training and x.is_cpu and x.numel() > SHORT_SUM * self.num_features:
             return super().forward(x.contiguous()).contiguous(memory_format=torch.channels_last)
         return super().forward(x)
 
@@ -42,7 +45,7 @@ def _forward(layer: Any, x: Tensor) -> Tensor:
     return (_over_ranks if ranks.is_spanning() and _uses_batch(layer) else type(layer).forward)(layer, x)
 
 
-@torch.compiler.disable
+@uncompiled
 def _over_ranks(layer: Any, x: Tensor) -> Tensor:
     with _BatchNormOverRanks():  # A subclass keeps whatever else its own `forward` does.
         return (_BatchNorm if isinstance(layer, nn.SyncBatchNorm) else type(layer)).forward(layer, x)

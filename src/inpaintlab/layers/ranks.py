@@ -13,6 +13,8 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
+from inpaintlab.layers.compiling import uncompiled
+
 _is_spanning = False  # No context variable: a GPU's backward pass runs in another thread, and may recompute layers.
 
 
@@ -48,7 +50,7 @@ def own_share(x: Tensor) -> Tensor:
     return x.chunk(dist.get_world_size())[dist.get_rank()] if _is_spanning else x
 
 
-@torch.compiler.disable
+@uncompiled
 def _sum(x: Tensor) -> Tensor:
     return _Sum.apply(x)
 

@@ -3,11 +3,11 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import torch
 from torch import Tensor, nn
 
 from inpaintlab.contracts import hide
 from inpaintlab.errors import InpaintlabError
+from inpaintlab.layers.compiling import uncompiled
 from inpaintlab.layers.precision import full_precision
 from inpaintlab.outputs import Scores, read_scores
 from inpaintlab.randomness import seeded
@@ -29,7 +29,7 @@ class Augmentation:
             raise InpaintlabError(f"discriminator_augment takes kornia's transforms: {error}") from error
         self.batch_size, self.seed, self.step = batch_size, seed, 0
 
-    @torch.compiler.disable
+    @uncompiled
     def apply(self, rows: Tensor, image: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
         """`rows` are the images' places in the whole batch. kornia draws for a batch, so the rest is filled in."""
         size = max(self.batch_size, len(rows))

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from inpaintlab.config.schema import Learning
 from inpaintlab.contracts import Batch, composite, hide, no_discriminator
+from inpaintlab.layers import compiling
 from inpaintlab.layers.batch_norm import keeping_buffers
 from inpaintlab.layers.precision import autocast
 from inpaintlab.losses.adversarial import mean_of
@@ -39,8 +40,11 @@ class GanStep:
         updaters: dict[str, Updater],
         backward: Callable[[Tensor], Any],
     ) -> None:
+        device = updaters["generator"].parameters[0].device
+
         def compiled(network: Any) -> Any:
-            return torch.compile(network, dynamic=False) if acceleration.compile else network
+            pays = network is generator or compiling.compiles_everything(device)
+            return compiling.compile_for_training(network, device) if acceleration.compile and pays else network
 
         self.settings, self.precision, self.weights = settings, acceleration.precision, objective.weights
         self.generator, self.objective = compiled(generator), compiled(objective)
@@ -49,7 +53,7 @@ class GanStep:
         networks = generator, objective, adversary.discriminator if adversary else None
         self.adversarial_weight: Any = adversary and adversary.options.weight
         if adversary and adversary.options.ramp:  # A replayed graph would keep a number as it was.
-            self.adversarial_weight = torch.zeros((), device=updaters["generator"].parameters[0].device)
+            self.adversarial_weight = torch.zeros((), device=device)
         self.passes = Passes(settings, networks, acceleration.cuda_graphs)
 
     def gradients(self, batch: Batch, step: int, rank: int) -> Values:

@@ -18,7 +18,7 @@ from inpaintlab.layers.layout import stack_channels, to_maps, to_tokens
 
 def any_valid(valid: Tensor, cell: int) -> Tensor:
     """(B, H, W, 1) -> (B, H / cell, W / cell, 1)"""
-    return to_tokens(F.max_pool2d(to_maps(valid).float(), cell)) > 0
+    return (F.max_pool2d(to_maps(valid).float(), cell)[:, 0] > 0)[..., None]
 
 
 class Transformer(nn.Module):
@@ -47,6 +47,7 @@ class Transformer(nn.Module):
 
 class MSWTN(Generator):
     recomputable = (Block, Down, Up)
+    repeated = (Block,)
 
     def __init__(
         self,

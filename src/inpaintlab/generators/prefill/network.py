@@ -3,13 +3,13 @@
 from collections.abc import Mapping
 from typing import Any
 
-import torch
 from torch import Tensor, nn
 
 from inpaintlab.contracts import Generator, shrunk_like
 from inpaintlab.generators.prefill.colours import push_pull
 from inpaintlab.generators.prefill.detail import mirrored_detail
 from inpaintlab.generators.prefill.lines import with_lines
+from inpaintlab.layers.compiling import uncompiled
 from inpaintlab.layers.precision import full_precision
 from inpaintlab.outputs import read_generated
 
@@ -28,13 +28,13 @@ class Prefilled(Generator):
             raise ValueError(f"prefill.gain={gain} must be above 0, and prefill.detail={detail} must be 0 or more")
         self.network, self.gain, self.detail = network, gain, detail
         network.is_prefilled = True  # type: ignore[assignment]
-        for name in ("size_multiple", "largest_scale", "recomputable"):
+        for name in ("size_multiple", "largest_scale", "recomputable", "repeated"):
             setattr(self, name, getattr(network, name, getattr(self, name)))
 
     def rate_limits(self) -> Mapping[nn.Parameter, float]:
         return self.network.rate_limits() if isinstance(self.network, Generator) else {}
 
-    @torch.compiler.disable  # Its hundreds of small kernels would take longer to compile than they save.
+    @uncompiled  # Its hundreds of small kernels would take longer to compile than they save.
     def first_fill(self, masked: Tensor, mask: Tensor) -> Tensor:
         with full_precision(masked.device):
             smooth = push_pull(masked, mask)
