@@ -5,6 +5,7 @@ from pathlib import Path
 os.environ["OMP_NUM_THREADS"] = "1"
 os.environ["WANDB_ERROR_REPORTING"] = "false"
 os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # Some tests import it themselves.
 os.environ["PYTHONPATH"] = str(Path(__file__).parent / "plugins")  # The fork server does not get `sys.path`.
 
 import pytest

@@ -205,15 +205,15 @@ def test_noise_depends_on_the_seed_and_the_image_alone(answer, photos):
 def test_export_holds_one_draw_of_noise_or_names_noise_as_the_cause():
     import parts
 
-    difference, holds_noise = export(parts.Net("noise"), [32, 48], Path("noise.onnx"))
+    content, difference, holds_noise = export(parts.Net("noise"), [32, 48])
     assert difference < 0.01 and holds_noise
     inputs = {"image": np.zeros((2, 3, 32, 48), np.float32), "mask": np.ones((2, 1, 32, 48), np.float32)}
-    (output,) = onnxruntime.InferenceSession("noise.onnx").run(None, inputs)
+    (output,) = onnxruntime.InferenceSession(content).run(None, inputs)
     assert np.array_equal(output[0], output[1]) and output[0, 0, 4:-4, 4:-4].std() > 0.05
     with pytest.raises(InpaintlabError, match="draws noise"):
-        export(parts.Net("dropout"), 32, Path("dropout.onnx"))
+        export(parts.Net("dropout"), 32)
     with pytest.raises(InpaintlabError, match="fixes the batch size"):
-        export(parts.Net("counted"), 32, Path("counted.onnx"))
+        export(parts.Net("counted"), 32)
 
 
 @pytest.mark.parametrize(

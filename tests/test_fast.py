@@ -2,7 +2,6 @@
 
 import shlex
 import shutil
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -129,7 +128,7 @@ def test_the_prefill_travels_with_the_weights_and_the_backbone_stays_behind(phot
     assert inpaintlab.evaluate(f"checkpoint={run.folder}", "allow_class=parts.Net")["metrics"] == run.results["metrics"]
     assert not [key for key in torch.load(run.folder / "checkpoints/last.ckpt")["state_dict"] if "features" in key]
     generator = inpaintlab.load(run.folder, allow_class="parts.Net").generator
-    assert type(generator).__name__ == "Prefilled" and export(generator, [32, 48], Path("model.onnx"))[0] < 0.01
+    assert type(generator).__name__ == "Prefilled" and export(generator, [32, 48]).difference < 0.01
 
     shutil.copy(weights_file("resnet18", {}), "copy.safetensors")
     again = inpaintlab.train(*options, "steps=2", "pretrained.resnet18=copy.safetensors", config_dir=PLUGINS)

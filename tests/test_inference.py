@@ -251,13 +251,15 @@ def test_onnx_runtime_matches_pytorch(trained, model):
     mask[0], mask[1, :, :16], mask[2:4, :, 4:30, 2:25] = 1, 1, 1
     (output,) = session.run(None, {"image": image.masked_fill(mask > 0, torch.nan).numpy(), "mask": mask.numpy()})
     assert np.abs(output - inpaintlab.load(run)(image, mask).numpy()).max() <= 1 / 255
+    photo, hole = save(picture((90, 70)), Path("a.png")), save(box_mask((90, 70)), Path("hole.png"))
+    cli("predict", "model.onnx", photo, hole, "-o", "filled.png").succeeded()
+    assert np.abs(pixels("filled.png").astype(int) - inpaintlab.load(run)(photo, hole)).max() <= 1
 
 
-def test_a_graph_that_differs_is_not_written():
+def test_a_graph_that_differs_is_refused():
     class TwoFaced(torch.nn.Module):
         def forward(self, masked, mask):
             return (masked + (0.1 if torch.compiler.is_exporting() else 0.2),)
 
     with pytest.raises(InpaintlabError, match="differs from PyTorch by 25"):
-        onnx_export.export(TwoFaced(), 16, Path("model.onnx"))
-    assert not Path("model.onnx").exists()
+        onnx_export.export(TwoFaced(), 16)

@@ -154,7 +154,7 @@ def test_converted_weights_evaluate_fine_tune_and_export(published, photos):
     options = "model=lama", f"model.width={WIDTH}", f"model.blocks={BLOCKS}", "recipe=reconstruction", "image_size=32"
     run = inpaintlab.train(*options, "init_from=w.safetensors", "dataset=folder", f"dataset.root={photos}", "steps=1")
     assert f"0,{scores['metrics']['psnr']}" in (run.folder / "metrics.csv").read_text()
-    assert export(inpaintlab.load("w.safetensors").generator, [24, 40], Path("w.onnx"))[0] < 0.01
+    assert export(inpaintlab.load("w.safetensors").generator, [24, 40]).difference < 0.01
 
 
 def resave(change):

@@ -1,6 +1,8 @@
 """The `inpaintlab` command: arguments in, exit code out. Each command's module is imported when it runs."""
 
 import argparse
+import atexit
+import gc
 import os
 import signal
 import sys
@@ -76,7 +78,8 @@ def _parser(command: str) -> argparse.ArgumentParser:
         parser.epilog = f"example: inpaintlab {command} {example}"
         _add_hydras_flags(parser)
     if command in ("predict", "export"):
-        add("run", metavar="RUN", help="a run folder, checkpoint, weights file or Hugging Face repository")
+        graphs = ".onnx file, " if command == "predict" else ""
+        add("run", metavar="RUN", help=f"a run folder, checkpoint, {graphs}weights file or Hugging Face repository")
         add("--allow-class", metavar="A,B", help="the classes of your own that the weights may build")
         add("--seed", type=_count, default=0, help="of the noise, for a generator that draws any (default: 0)")
     if command == "predict":
@@ -99,6 +102,7 @@ def _parser(command: str) -> argparse.ArgumentParser:
         add("--compile", action="store_true", help="pays off over thousands of photos")
     if command == "export":
         add("--size", type=_size, metavar="SIDE|H,W", help="of the graph's images (default: the training size)")
+        add("--int8", type=Path, metavar="PHOTOS", help="use 8 bits, with ranges from this folder or list of photos")
     if command == "convert":
         add("model", choices=["lama"], help="whose files these are")
         add("source", type=Path, metavar="SOURCE", help="the zip, the folder that it unpacks to, or the checkpoint")
@@ -161,9 +165,12 @@ def _run_with_hydra(command: str, parser: argparse.ArgumentParser, arguments: ar
 def _run(command: str, arguments: argparse.Namespace) -> int:
     from inpaintlab.progress import importing, waiting
 
+    if command != "study":  # A user's callback may rely on the last collection, which flushes its files.
+        atexit.register(gc.freeze)
     match command:
         case "study":
-            from inpaintlab.launch.study import run_study
+            with importing():
+                from inpaintlab.launch.study import run_study
 
             return run_study(arguments.study, arguments.overrides, arguments.config_dir, arguments.dry_run)
         case "predict":

@@ -41,12 +41,15 @@ def load(
     """A trained model, ready to fill photos.
 
     Args:
-        run: a run folder, a checkpoint, a weights file or a Hugging Face repository.
+        run: a run folder, a checkpoint, a weights file, an exported graph or a Hugging Face repository.
         device, precision, compile: as `predict`'s options.
         allow_class: the class, or a list of those, from outside inpaintlab that the file may build.
         seed: of the noise, for a generator that draws any.
         max_size: the longest side at which the generator is run. By default the model says how far it holds up.
     """
+    if Path(run).suffix.lower() == ".onnx":
+        others = {"device": device, "precision": precision, "compile": compile, "allow_class": allow_class or None}
+        return _load_graph(Path(run).expanduser(), others | {"seed": seed, "max_size": max_size})
     if seed < 0:
         raise InpaintlabError(f"seed must be 0 or more, not {seed}")
     try:
@@ -59,6 +62,15 @@ def load(
     weights = read_weights(run)
     generator, size = weights.build(allow_class), weights.architecture.image_size
     return Inpainter(Filler(generator, size, place, precision, compile, seed, max_size))
+
+
+def _load_graph(path: Path, options: dict[str, Any]) -> "Inpainter":
+    usual = {"device": ("cpu", "auto", torch.device("cpu")), "precision": ("fp32", "auto"), "max_size": (None,)}
+    if asked := [name for name, value in options.items() if value not in usual.get(name, (None, 0))]:
+        raise InpaintlabError(f"{path} runs as it was exported, and on the CPU. Leave out {', '.join(asked)}.")
+    from inpaintlab.inference.onnx_graph import read_graph
+
+    return Inpainter(Filler(*read_graph(path), torch.device("cpu")))
 
 
 class Inpainter:

@@ -1,13 +1,13 @@
-"""Writing a generator as an ONNX graph, and checking that graph in ONNX Runtime."""
+"""Turning a generator into an ONNX graph, and checking that graph in ONNX Runtime."""
 
 import logging
 import warnings
-from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import onnx
-import onnxruntime
 import torch
+import torch.fx.config
 import torch.nn.functional as F
 from onnxscript import optimizer
 from torch import Tensor, nn
@@ -16,10 +16,10 @@ from inpaintlab.contracts import composite, hide
 from inpaintlab.errors import InpaintlabError
 from inpaintlab.images.sizes import Size, sides, size_label
 from inpaintlab.inference.noise import FixedNoise
+from inpaintlab.inference.onnx_graph import Graph
 from inpaintlab.masks import FreeForm
 from inpaintlab.outputs import read_generated
 from inpaintlab.randomness import seeded
-from inpaintlab.storage.atomic import replacing
 from inpaintlab.storage.records import FORMAT_VERSION
 
 TOLERANCE = 1.0  # grey levels
@@ -67,15 +67,18 @@ def _with_fixed_noise(generator: nn.Module, size: Size, seed: int) -> Complete:
     return model
 
 
-def export(generator: nn.Module, size: Size, path: Path, seed: int = 0) -> tuple[float, bool]:
-    """Returns the largest difference from PyTorch in grey levels, and whether the graph holds a draw of noise.
+class Exported(NamedTuple):
+    content: bytes
+    difference: float  # The largest from PyTorch, in grey levels.
+    holds_noise: bool
 
-    A graph that differs is not written.
-    """
+
+def export(generator: nn.Module, size: Size, seed: int = 0) -> Exported:
     model = _with_fixed_noise(generator, size, seed)
     batch = {0: torch.export.Dim("batch")}
     for name in ("torch.onnx", "onnxscript", "onnx_ir"):
         logging.getLogger(name).setLevel(logging.ERROR)
+    torch.fx.config.do_not_emit_stack_traces = True  # They take time, and are deleted below.
     with warnings.catch_warnings(action="ignore"):
         try:
             program = torch.onnx.export(
@@ -100,18 +103,11 @@ def export(generator: nn.Module, size: Size, path: Path, seed: int = 0) -> tuple
     onnx.helper.set_model_props(graph, METADATA | {"image_size": size_label(size)})
     content = graph.SerializeToString()
 
-    session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
-    differences = []
-    for image, mask in (_inputs(size, batch=1, seed=1), _inputs(size, batch=3, seed=2)):
-        with torch.no_grad():
-            expected = model(image, mask).numpy()
-        (actual,) = session.run(None, {"image": image.numpy(), "mask": mask.numpy()})
-        differences.append(255 * np.abs(actual - expected).max())
-    difference = float(np.max(differences))
+    runtime, checks = Graph(content), (_inputs(size, batch=1, seed=1), _inputs(size, batch=3, seed=2))
+    with torch.no_grad():
+        difference = 255 * float(torch.cat([runtime(*inputs) - model(*inputs) for inputs in checks]).abs().max())
     if not difference <= TOLERANCE:
         raise InpaintlabError(
             f"ONNX Runtime differs from PyTorch by {difference:.2f} grey levels, so nothing was written"
         )
-    with replacing(path) as partial:
-        partial.write_bytes(content)
-    return difference, bool(model.noise.recorded)
+    return Exported(content, difference, bool(model.noise.recorded))
