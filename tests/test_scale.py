@@ -51,6 +51,18 @@ def test_lpips_and_texture_do_not_depend_on_the_tiles(shape):
     assert whole[0, 0, 0] == tiled[0, 0, 0] > 0 and (whole - tiled).norm() < 1e-5 * whole.norm()
 
 
+def test_lpips_skips_only_the_tiles_that_see_no_change(monkeypatch):
+    torch.manual_seed(0)
+    lpips, target, passes = LPIPS("vgg16", {}), torch.rand(1, 3, 16, 640), []
+    output = target.clone()
+    output[..., 100:120] = 0  # In the first tile, and in the second one's margin.
+    whole = lpips(output, target)
+    monkeypatch.setattr(tiles, "SIDE", 128)
+    lpips.features.register_forward_hook(lambda *_: passes.append(1))
+    torch.testing.assert_close(lpips(output, target), whole, rtol=1e-4, atol=0)
+    assert len(passes) == 2 and lpips(target, target) == 0
+
+
 def test_a_cell_is_composed_as_hydra_would_compose_it():
     composer = Composer("train")
     for line in (

@@ -1,4 +1,4 @@
-"""Progress for whatever takes more than two seconds: a bar in a terminal, and a line now and then in a log."""
+"""Progress for slow work: a bar in a terminal and, after two seconds, a line now and then in a log."""
 
 import os
 import sys
@@ -21,10 +21,11 @@ class _Lines:
 
 
 def bar(items: Iterable[Any] | None, what: str, total: int | None = None, **options: Any) -> tqdm:
-    options = {"delay": PATIENCE, "leave": False} | options
-    if sys.stderr.isatty():
+    options = {"leave": False} | options
+    if sys.stderr.isatty():  # It leaves no trace, so it need not wait: the first item may be slow.
         return tqdm(items, what, total, dynamic_ncols=True, **options)
-    options = {"bar_format": "{desc}: {n_fmt}/{total_fmt}, {remaining} left{postfix}"} | options
+    options.setdefault("delay", PATIENCE)
+    options.setdefault("bar_format", "{desc}: {n_fmt}/{total_fmt}, {remaining} left{postfix}")
     return _LoggedBar(items, what, total, file=_Lines(), miniters=0, **options)
 
 

@@ -24,6 +24,7 @@ from inpaintlab.images.pictures import grid, save_png, show_hole
 from inpaintlab.layers.batch_norm import span_ranks
 from inpaintlab.masks import MaskFolder
 from inpaintlab.masks.combining import regimes_of
+from inpaintlab.progress import waiting
 from inpaintlab.storage.records import digest
 from inpaintlab.storage.run_folder import RunFolder
 from inpaintlab.training import trial
@@ -81,7 +82,8 @@ class Preflight:
         """On the CPU, since this may be a login node. Ours alone are left to their runs unless `thorough`."""
         targets = targets_of(settings.model_dump(include=set(Learning.model_fields)))
         if self.thorough or not all(target.startswith(("inpaintlab.", "torch.")) for target in targets):
-            trial.try_networks(settings, CPU, may_need_gpu=settings.accelerator != "cpu")
+            with waiting("trying each part", in_logs=False):
+                trial.try_networks(settings, CPU, may_need_gpu=settings.accelerator != "cpu")
         else:
             InpaintingGAN(settings)
 

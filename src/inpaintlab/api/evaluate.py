@@ -57,7 +57,8 @@ def run(plain: Settings) -> None:
     if weights and size:
         generator = weights.build(settings.allow_class).to(device)
         require_size(generator, size)
-        evaluated |= describe_generator(generator, size)
+        with progress.waiting("counting operations", in_logs=False):
+            evaluated |= describe_generator(generator, size)
         trained_on = inputs.training_images(RunFolder.around(weights.path), settings.dataset)
     elif settings.predictions:
         cases.require_distinct_names()

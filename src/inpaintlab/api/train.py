@@ -102,7 +102,8 @@ def _train(
 ) -> None:
     device = devices.own_device(settings)
     data = _open_data(settings, folder, stored)
-    module, checkpoint_io = InpaintingGAN(settings), AtomicCheckpointIO()
+    with waiting("building the networks", in_logs=False):
+        module, checkpoint_io = InpaintingGAN(settings), AtomicCheckpointIO()
     start, loaded = start_from(module, settings) if settings.init_from and not stored else (None, None)
     step = _stored_step(folder, checkpoint_io, settings.steps) if stored else 0
     _require_ready(settings, data, step, has_begun=bool(stored))
@@ -131,7 +132,8 @@ def _train(
         data.test.workers = devices.loader_workers(settings, device)
         scores = data.test.run(module.inference_generator.to(device).eval(), device, progress=True)
         if loggers is not None and scores:
-            results = _write_results(settings, folder, module, data.test, scores)
+            with waiting("writing the results", in_logs=False):
+                results = _write_results(settings, folder, module, data.test, scores)
             _announce_the_end(settings, folder, data, results)
             finish_loggers(loggers, results)
 

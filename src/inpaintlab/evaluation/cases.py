@@ -1,7 +1,7 @@
 """The test cases of a protocol: each image under each mask set."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -44,6 +44,7 @@ class GivenMasks:
 
     partners: Partners
     rule: MaskRule
+    _shrunk: dict[tuple[Path, int, int], Hole] = field(default_factory=dict, compare=False, repr=False)
 
     def read(self, path: Path) -> Hole:
         return read_hole(path, self.rule)
@@ -51,7 +52,10 @@ class GivenMasks:
     def __call__(self, height: int, width: int, rng: np.random.Generator) -> Hole:
         """Any of them, to see what they look like."""
         files = self.partners.masks()
-        return resize_hole(self.read(files.path(int(rng.integers(len(files))))), height, width)
+        key = files.path(int(rng.integers(len(files)))), height, width
+        if key not in self._shrunk:  # A few large masks would be read again and again.
+            self._shrunk[key] = resize_hole(self.read(key[0]), height, width)
+        return self._shrunk[key]
 
 
 @dataclass(frozen=True)

@@ -26,10 +26,12 @@ from inpaintlab.images.pictures import show_hole
 from inpaintlab.images.sizes import Size, sides
 from inpaintlab.inference.filling import Filler, cpu_batch_size
 from inpaintlab.inference.noise import Repeatable
+from inpaintlab.layers.layout import to_tokens
 from inpaintlab.layers.precision import full_precision
 from inpaintlab.masks.combining import hole_ratio
 from inpaintlab.metrics.pixel import mean_errors
 from inpaintlab.metrics.texture import Moments
+from inpaintlab.metrics.tiles import tiles
 from inpaintlab.progress import bar
 from inpaintlab.storage.records import digest
 
@@ -145,9 +147,10 @@ class Evaluator:
     ) -> list[Score]:
         target = _to_tensor([case.image for case in cases], device)
         mask = torch.from_numpy(np.stack([case.hole for case in cases])).to(device)[:, None].float()
+        is_whole = generator is not None and bool(self.cases.size and target.shape[2:] != sides(self.cases.size))
         if generator is None:
             stages = [_to_tensor([case.filled for case in cases], device)]  # type: ignore[misc]
-        elif self.cases.size and target.shape[2:] != sides(self.cases.size):
+        elif is_whole and self.cases.size:
             stages = [_to_tensor(self._predict(cases, generator, self.cases.size, device), device)]
         else:
             self._repeatable = self._repeatable or Repeatable(generator, self.cases.seed)
@@ -157,12 +160,12 @@ class Evaluator:
             stages = [F.interpolate(stage, target.shape[2:]) for stage in stages[:-1]] + stages[-1:]
             stages = [(stage.float().clamp(0, 1) * 255).round() / 255 for stage in stages]
         known_changed, hole_changed = _changes(stages[-1], target, mask)
-        if self.composited:
+        if self.composited and not is_whole:  # A whole photo has its own known pixels, and a copy would be large.
             stages = [composite(stage, target, mask) for stage in stages]
         output = stages[-1]
         values = self.scorers.paired(output, target, mask)
         errors = mean_errors(output, target, mask)["l2"].tolist()
-        shown = [(stage * 255).round_().byte().permute(0, 2, 3, 1).cpu().numpy() for stage in stages]
+        shown = list(map(_to_pixels, stages))
 
         scores = [
             Score(
@@ -217,9 +220,12 @@ class Evaluator:
 
 def _changes(output: Tensor, target: Tensor, mask: Tensor) -> tuple[list[float], list[bool]]:
     """For each image, `Score.known_changed` and `Score.hole_changed`."""
-    change, is_hole = (output - target).abs_().amax(1).flatten(1), mask.flatten(1) > 0
-    known_changed = ((change > 0.15) & ~is_hole).count_nonzero(1) / (~is_hole).count_nonzero(1).clamp_min(1)
-    return known_changed.tolist(), ((change > 0.5 / 255) & is_hole).any(1).tolist()
+    counts = torch.zeros(3, len(mask), dtype=torch.int64, device=mask.device)
+    for tile in tiles(output, margin=0):
+        change, is_hole = (tile.cut(output) - tile.cut(target)).abs_().amax(1), tile.cut(mask)[:, 0] > 0
+        counts += torch.stack([(change > 0.15) & ~is_hole, ~is_hole, (change > 0.5 / 255) & is_hole]).sum((2, 3))
+    changed, known, changed_in_hole = counts
+    return (changed / known.clamp_min(1)).tolist(), (changed_in_hole > 0).tolist()
 
 
 def _keep_few_pictures(scores: list[Score]) -> list[Score]:
@@ -232,3 +238,8 @@ def _keep_few_pictures(scores: list[Score]) -> list[Score]:
 
 def _to_tensor(images: list[Pixels], device: torch.device) -> Tensor:
     return torch.from_numpy(np.stack(images)).to(device).permute(0, 3, 1, 2).float().div_(255)
+
+
+def _to_pixels(images: Tensor) -> NDArray:
+    """In bands of rows, so that a large photo is not held in floats once more."""
+    return torch.cat([(band * 255).round_().byte() for band in to_tokens(images).split(512, 1)], 1).cpu().numpy()

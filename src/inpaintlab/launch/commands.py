@@ -25,8 +25,9 @@ def run(planner: Planner, sweep: Sweep) -> int:
     plan = planner.plan(sweep)
     _log_problems(plan.problems)
 
-    from inpaintlab.launch.ranks import Start
-    from inpaintlab.launch.starting import run_single
+    with importing():
+        from inpaintlab.launch.ranks import Start
+        from inpaintlab.launch.starting import run_single
 
     if not plan.multirun and plan.jobs[0].launcher == "BasicLauncher":
         run_single(plan.jobs[0], Start.HERE)

@@ -1,6 +1,7 @@
 """Process-wide settings. Commands apply them; the Python interface leaves its caller's process alone."""
 
 import ctypes
+import gc
 import os
 import platform
 import tempfile
@@ -13,9 +14,12 @@ from inpaintlab.storage.records import cache_folder
 
 M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4
 SPINS = 800
+YOUNG_COLLECTIONS = 1000  # Between two of the whole heap.
 
 
 def set_up_process(accelerator: str = "auto") -> None:
+    # The libraries are millions of objects, which the collector would walk again and again as they load.
+    gc.set_threshold(*gc.get_threshold()[:2], YOUNG_COLLECTIONS)
     # torch's own default is in /tmp, which each node of a sweep would fill anew.
     with suppress(InpaintlabError):  # A read-only home must not stop a command that needs no cache.
         os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", str(cache_folder("compiled")))

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from inpaintlab.errors import InpaintlabError
 from inpaintlab.features.classifiers import LayerFeatures
 from inpaintlab.features.pretrained import Files, read_tensors
+from inpaintlab.layers.layout import to_tokens
 from inpaintlab.metrics.tiles import tiles
 
 VGG_MARGIN = 96  # pixels: what relu5_3 sees beyond its own 16
@@ -30,6 +31,7 @@ class LPIPS(nn.Module):
         self.heads = nn.ParameterList(heads[f"lin{index}.model.1.weight"] for index in range(len(layers)))
         self.requires_grad_(False)
 
+    @torch.no_grad()
     def forward(self, output: Tensor, target: Tensor) -> Tensor:
         if min(output.shape[2:]) < self.smallest_image:
             raise InpaintlabError(f"This LPIPS needs images of at least {self.smallest_image} pixels a side")
@@ -37,12 +39,15 @@ class LPIPS(nn.Module):
             return torch.stack([distances.mean((1, 2)) for distances in self._distances(output, target)]).sum(0)
         total, (height, width) = output.new_zeros(len(output)), output.shape[2:]
         for tile in tiles(output, VGG_MARGIN):
-            for level, distances in enumerate(self._distances(tile.cut(output), tile.cut(target))):
+            both = tile.cut(output), tile.cut(target)
+            if torch.equal(*both):  # Most of a large photo is far from any hole.
+                continue
+            for level, distances in enumerate(self._distances(*both)):
                 total += tile.trim(distances, 2**level).sum((1, 2)) / ((height >> level) * (width >> level))
         return total
 
     def _distances(self, output: Tensor, target: Tensor) -> Iterator[Tensor]:
         """For each layer, at each position."""
-        for head, features in zip(self.heads, self.features(torch.cat([output, target])).values()):
-            first, second = (features / (torch.linalg.vector_norm(features, dim=1, keepdim=True) + 1e-10)).chunk(2)
-            yield ((first - second).square() * head).sum(1)
+        for head, *both in zip(self.heads, self.features(output).values(), self.features(target).values()):
+            first, second = (maps.div_(torch.linalg.vector_norm(maps, dim=1, keepdim=True) + 1e-10) for maps in both)
+            yield to_tokens(first.sub_(second).square_()) @ head.flatten()

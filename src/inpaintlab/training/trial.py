@@ -91,8 +91,8 @@ def try_networks(settings: Train, device: torch.device, may_need_gpu: bool = Fal
             with _trying(f"losses.{name}", settings.losses[name].model_extra), autocast(device, precision):
                 _require_loss(term(pairs[name]))
         with _trying("model in eval mode", settings.model), torch.no_grad():
-            call = Repeatable(module.generator.eval())
-            if not torch.allclose(call(image, mask)[-1], call(image, mask)[-1], atol=1e-3, equal_nan=True):
+            call = partial(Repeatable(module.generator.eval()), image[:1], mask[:1])
+            if not torch.allclose(call()[-1], call()[-1], atol=1e-3, equal_nan=True):
                 raise InpaintlabError("It gives two pictures for one input. Draw noise from torch's global generator.")
 
 

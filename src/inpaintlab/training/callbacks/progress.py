@@ -8,6 +8,7 @@ from lightning.pytorch import Callback, Trainer
 from lightning.pytorch.callbacks import ProgressBar
 from tqdm import tqdm
 
+from inpaintlab import progress
 from inpaintlab.storage.tables import StepLog
 from inpaintlab.training.callbacks.intervals import Intervals
 from inpaintlab.training.loggers import LoggedRun, MetricsFile
@@ -60,6 +61,7 @@ class StepBar(ProgressBar):
         super().__init__()
         self.throughput, self.is_enabled = throughput, True
         self.bar: tqdm | None = None
+        self.validation: tqdm | None = None
 
     def disable(self) -> None:
         self.is_enabled = False
@@ -69,6 +71,19 @@ class StepBar(ProgressBar):
 
     def print(self, *args: Any, sep: str = " ", **kwargs: Any) -> None:
         tqdm.write(sep.join(map(str, args)), **kwargs)
+
+    def on_validation_batch_start(self, trainer: Trainer, *_: Any, **__: Any) -> None:
+        if self.is_enabled and self.validation is None:
+            self.validation = progress.bar(None, "validating", int(self.total_val_batches))
+
+    def on_validation_batch_end(self, *_: Any, **__: Any) -> None:
+        if self.validation is not None:
+            self.validation.update()
+
+    def on_validation_end(self, *_: Any) -> None:
+        if self.validation is not None:
+            self.validation.close()
+        self.validation = None
 
     def on_train_start(self, trainer: Trainer, module: Any) -> None:
         self.bar = tqdm(
@@ -96,5 +111,6 @@ class StepBar(ProgressBar):
         self._close()
 
     def _close(self) -> None:
+        self.on_validation_end()
         if self.bar is not None:
             self.bar.close()
