@@ -1,6 +1,6 @@
 question: >-
   Does recipe=fast beat the two-stage reference on PSNR, LPIPS and texture in a tenth of its compute,
-  and what does each of its parts give?
+  what does it reach in all of it, and what does each of its parts give?
 overrides:
   - size=small
   - dataset=folder
@@ -18,10 +18,13 @@ grids:
   - sweep:
       [model=ndmal, recipe=muon, schedule=cosine, clip_norm=1, steps=13000, batch_size=8, compile=true, optimizer.lr=0.008, optimizer.adam_share=0.6]
     then: [recipe=ndmal, vgg=vgg16, steps=4000, batch_size=1, compile=false, schedule=constant, clip_norm=null, monitor=lpips_vgg]
-  - sweep: [model=ndmal, steps=600, prefill.detail=0.3]
+  # Within the references' time.
+  - sweep: [model=mswtn, steps=8000]
+  - sweep: [model=ndmal, steps=5500]
+  # Within a tenth of it. NDMAL's reference is smooth, so its cell gives up some texture for PSNR.
+  - sweep: [model=ndmal, steps=1200, prefill.detail=0.3, adversarial.weight=0.02, losses.style.weight=0.25]
   - sweep: [model=mswtn, steps=400, "ablation=none,no_adversarial", "seed=0,1,2"]
   - sweep: [model=mswtn, steps=400, ablation=no_style]
   - sweep: [model=mswtn, steps=400, "prefill=smooth,none"]
   - sweep: [model=mswtn, steps=1, prefill.gain=1e-6]  # The pre-fill alone.
-  - sweep: [model=mswtn, steps=1600, adversarial.weight=0.25]
 baselines: [navier_stokes]
