@@ -28,7 +28,8 @@ def test_8_bits_shrink_the_graph_and_keep_its_fills(photos):
     outcome = cli("export", "w.safetensors", "-o", "w.onnx", "--int8", photos / "train").succeeded()
     assert "8 bits change its PSNR" in outcome.output and "WARNING" not in outcome.output
     assert Path("w.onnx").stat().st_size < 0.6 * Path("w.safetensors").stat().st_size
-    small, plain = (np.array(inpaintlab.load(run)(picture(), box_mask()), int) for run in ("w.onnx", "w.safetensors"))
+    fillers = inpaintlab.load("w.onnx"), inpaintlab.load("w.safetensors", max_size=32)
+    small, plain = (np.array(fill(picture(), box_mask()), int) for fill in fillers)
     inside = np.array(box_mask()) > 0
     assert 0 < np.abs(small - plain)[inside].mean() < 0.2 * plain[inside].std(0).mean()
 

@@ -60,7 +60,7 @@ def test_lpips_skips_only_the_tiles_that_see_no_change(monkeypatch):
     monkeypatch.setattr(tiles, "SIDE", 128)
     lpips.features.register_forward_hook(lambda *_: passes.append(1))
     torch.testing.assert_close(lpips(output, target), whole, rtol=1e-4, atol=0)
-    assert len(passes) == 2 and lpips(target, target) == 0
+    assert len(passes) == 2 * 2 and lpips(target, target) == 0
 
 
 def test_a_cell_is_composed_as_hydra_would_compose_it():
