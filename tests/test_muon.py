@@ -18,6 +18,18 @@ def test_orthogonalising_keeps_the_singular_vectors_and_evens_out_the_values(row
     assert core.diag().min() > 0.65 and core.diag().max() < 1.25
 
 
+@pytest.mark.parametrize("rank", [1, 16, 128])
+@pytest.mark.parametrize("decades", [0, 3, 8])
+def test_large_wide_matrices_get_what_the_polynomial_makes_of_their_singular_values(rank, decades):
+    torch.manual_seed(0)
+    left, _, right = torch.linalg.svd(torch.randn(128, 1152, dtype=torch.float64), full_matrices=False)
+    values = torch.logspace(0, -decades, 128, dtype=torch.float64) * (torch.arange(128) < rank)
+    found, values = orthogonalise((left * values @ right).float()[None])[0], values / values.norm()
+    for _ in range(5):
+        values = 3.4445 * values - 4.7750 * values**3 + 2.0315 * values**5
+    assert (found - left * values @ right).norm() < 1e-3 * values.norm()
+
+
 @pytest.mark.parametrize("scale", [0.01, 1.0])
 def test_a_matrix_turns_by_the_rate_as_torchs_muon_would_and_keeps_its_norm(scale):
     torch.manual_seed(0)

@@ -5,6 +5,7 @@ torch's and timm's Muon orthogonalise in bf16, which takes over ten times as lon
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable
+from functools import reduce
 from typing import Any
 
 import torch
@@ -12,7 +13,8 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)  # Jordan et al., 2024
-SMALLEST_MATRIX = 4
+ITERATIONS = 5
+SMALLEST_MATRIX, LARGE_MATRIX = 4, 128
 SQUARE_DECAY = 0.95
 
 State = dict[str, Any]
@@ -24,10 +26,24 @@ def orthogonalise(matrices: Tensor) -> Tensor:
         return orthogonalise(matrices.mT).mT
     linear, cubic, quintic = NEWTON_SCHULZ
     matrices = matrices / _norms(matrices)
-    for _ in range(5):
+    if matrices.is_cpu and LARGE_MATRIX <= matrices.shape[1] <= matrices.shape[2] / 2:
+        return _whitening(matrices @ matrices.mT) @ matrices
+    for _ in range(ITERATIONS):
         gram = matrices @ matrices.mT
         matrices = matrices.baddbmm(gram.baddbmm(gram, gram, beta=cubic, alpha=quintic), matrices, beta=linear)
     return matrices
+
+
+def _whitening(gram: Tensor) -> Tensor:
+    """The same iterations, on the small Gram matrix alone. That squares their rounding, which TF32 could not bear."""
+    linear, cubic, quintic = NEWTON_SCHULZ
+    factors: list[Tensor] = []
+    for _ in range(ITERATIONS):
+        if factors:
+            gram = factors[-1] @ gram @ factors[-1].mT
+        factors.append(gram.baddbmm(gram, gram, beta=cubic, alpha=quintic))
+        factors[-1].diagonal(dim1=1, dim2=2).add_(linear)
+    return reduce(torch.matmul, reversed(factors))
 
 
 def _norms(matrices: Tensor) -> Tensor:
