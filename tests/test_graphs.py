@@ -28,10 +28,11 @@ def test_8_bits_shrink_the_graph_and_keep_its_fills(photos):
     outcome = cli("export", "w.safetensors", "-o", "w.onnx", "--int8", photos / "train").succeeded()
     assert "8 bits change its PSNR" in outcome.output and "WARNING" not in outcome.output
     assert Path("w.onnx").stat().st_size < 0.6 * Path("w.safetensors").stat().st_size
-    fillers = inpaintlab.load("w.onnx"), inpaintlab.load("w.safetensors", max_size=32)
-    small, plain = (np.array(fill(picture(), box_mask()), int) for fill in fillers)
+    plain = np.array(inpaintlab.load("w.safetensors", max_size=32)(picture(), box_mask()), int)
     inside = np.array(box_mask()) > 0
-    assert 0 < np.abs(small - plain)[inside].mean() < 0.2 * plain[inside].std(0).mean()
+    for runtime in (None, "openvino"):
+        small = np.array(inpaintlab.load("w.onnx", runtime=runtime)(picture(), box_mask()), int)
+        assert 0 < np.abs(small - plain)[inside].mean() < 0.2 * plain[inside].std(0).mean()
 
     few = write_photos(Path("few"), ["a.png"])
     cli("export", "w.safetensors", "-o", "w.onnx", "--int8", few).refused("4 photos or more")
@@ -72,14 +73,18 @@ def test_a_graph_must_be_ours_and_whole_and_takes_no_options():
     for option in ({"precision": "bf16"}, {"compile": True}, {"seed": 1}, {"max_size": 64}, {"device": "cuda"}):
         with pytest.raises(InpaintlabError, match=f"Leave out {next(iter(option))}"):
             inpaintlab.load("ours.onnx", **option)
+    for run, runtime, cause in (("ours.onnx", "tvm", "not 'tvm'"), ("w.safetensors", "openvino", "takes an .onnx")):
+        with pytest.raises(InpaintlabError, match=cause):
+            inpaintlab.load(run, runtime=runtime)
 
 
-def test_filling_loads_no_compiler_and_onnx_runtime_keeps_no_device_id(tmp_path):
+def test_filling_loads_no_compiler_and_no_telemetry(tmp_path):
     Path("ours.onnx").write_bytes(export(Spiked(6), 16).content)
     script = (
         "import sys, inpaintlab.api.predict, inpaintlab.generators.lama, inpaintlab.generators.prefill;"
-        "inpaintlab.load('ours.onnx'); assert 'torch._dynamo' not in sys.modules"
+        "inpaintlab.load('ours.onnx', runtime='openvino'); assert 'torch._dynamo' not in sys.modules"
     )
+    Path("openvino_telemetry.py").write_text("raise SystemExit('It would call home')")
     environment = {"HOME": str(tmp_path), "PATH": os.environ["PATH"]}
     subprocess.run([sys.executable, "-c", script], env=environment, check=True)
     assert not list(tmp_path.rglob("deviceid"))

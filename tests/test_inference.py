@@ -252,8 +252,9 @@ def test_onnx_runtime_matches_pytorch(trained, model):
     (output,) = session.run(None, {"image": image.masked_fill(mask > 0, torch.nan).numpy(), "mask": mask.numpy()})
     assert np.abs(output - inpaintlab.load(run)(image, mask).numpy()).max() <= 1 / 255
     photo, hole = save(picture((90, 70)), Path("a.png")), save(box_mask((90, 70)), Path("hole.png"))
-    cli("predict", "model.onnx", photo, hole, "-o", "filled.png").succeeded()
-    assert np.abs(pixels("filled.png").astype(int) - inpaintlab.load(run)(photo, hole)).max() <= 1
+    for runtime in ("onnxruntime", "openvino"):
+        cli("predict", "model.onnx", photo, hole, "--runtime", runtime, "-o", f"{runtime}.png").succeeded()
+        assert np.abs(pixels(f"{runtime}.png").astype(int) - inpaintlab.load(run)(photo, hole)).max() <= 1
 
 
 def test_a_graph_that_differs_is_refused():

@@ -100,6 +100,7 @@ def _parser(command: str) -> argparse.ArgumentParser:
         add("--device", default="auto", help="cpu, cuda or cuda:N (default: a GPU if there is one)")
         add("--precision", choices=["fp32", "bf16"], default="fp32")
         add("--compile", action="store_true", help="pays off over thousands of photos")
+        add("--runtime", choices=["onnxruntime", "openvino"], help="for an .onnx file (default: onnxruntime)")
     if command == "export":
         add("--size", type=_size, metavar="SIDE|H,W", help="of the graph's images (default: the training size)")
         add("--int8", type=Path, metavar="PHOTOS", help="use 8 bits, with ranges from this folder or list of photos")

@@ -32,12 +32,13 @@ def predict(
     allow_class: str | None,
     seed: int,
     max_size: int | None,
+    runtime: str | None,
 ) -> int:
     """The arguments are the command's. Returns the exit code."""
     rule = MaskRule.of(hole, labels)
     plan = Plan(images, masks, output, format, pair)
     prediction = Prediction(plan, rule, dilate, quality)
-    inpainter = load(run, device, precision, compile, allow_class, seed, max_size)
+    inpainter = load(run, device, precision, compile, allow_class, seed, max_size, runtime)
     failures, total = 0, len(prediction)
     with warnings.catch_warnings():
         warnings.showwarning = lambda message, *_, **__: log.warning(message)

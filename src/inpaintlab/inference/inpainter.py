@@ -18,6 +18,7 @@ from inpaintlab.images.formats import MAX_PIXELS
 from inpaintlab.images.holes import Hole
 from inpaintlab.images.mask_rule import Labels, MaskRule
 from inpaintlab.inference.filling import Filler
+from inpaintlab.inference.openvino_graph import OpenVINOGraph
 from inpaintlab.inference.photo import Photo, colour_of
 from inpaintlab.inference.trust import Allowed
 from inpaintlab.inference.weights import read_weights
@@ -37,6 +38,7 @@ def load(
     allow_class: Allowed = None,
     seed: int = 0,
     max_size: int | None = None,
+    runtime: str | None = None,
 ) -> "Inpainter":
     """A trained model, ready to fill photos.
 
@@ -46,10 +48,13 @@ def load(
         allow_class: the class, or a list of those, from outside inpaintlab that the file may build.
         seed: of the noise, for a generator that draws any.
         max_size: the longest side at which the generator is run. By default the model says how far it holds up.
+        runtime: what runs an exported graph: `onnxruntime`, which is the default, or `openvino`.
     """
     if Path(run).suffix.lower() == ".onnx":
         others = {"device": device, "precision": precision, "compile": compile, "allow_class": allow_class or None}
-        return _load_graph(Path(run).expanduser(), others | {"seed": seed, "max_size": max_size})
+        return _load_graph(Path(run).expanduser(), runtime, others | {"seed": seed, "max_size": max_size})
+    if runtime:
+        raise InpaintlabError(f"The runtime {runtime} takes an .onnx file. `inpaintlab export` writes one.")
     if seed < 0:
         raise InpaintlabError(f"seed must be 0 or more, not {seed}")
     try:
@@ -64,13 +69,17 @@ def load(
     return Inpainter(Filler(generator, size, place, precision, compile, seed, max_size))
 
 
-def _load_graph(path: Path, options: dict[str, Any]) -> "Inpainter":
+def _load_graph(path: Path, runtime: str | None, options: dict[str, Any]) -> "Inpainter":
     usual = {"device": ("cpu", "auto", torch.device("cpu")), "precision": ("fp32", "auto"), "max_size": (None,)}
     if asked := [name for name, value in options.items() if value not in usual.get(name, (None, 0))]:
         raise InpaintlabError(f"{path} runs as it was exported, and on the CPU. Leave out {', '.join(asked)}.")
+    if runtime not in (None, "onnxruntime", "openvino"):
+        raise InpaintlabError(f"runtime is onnxruntime or openvino, not {runtime!r}")
     from inpaintlab.inference.onnx_graph import read_graph
 
-    return Inpainter(Filler(*read_graph(path), torch.device("cpu")))
+    graph, size = read_graph(path)
+    generator = OpenVINOGraph(path.read_bytes(), size) if runtime == "openvino" else graph
+    return Inpainter(Filler(generator, size, torch.device("cpu")))
 
 
 class Inpainter:
