@@ -116,6 +116,7 @@ def test_any_list_of_windows_works(windows):
     assert final.shape == (1, 3, 48, 80) and final.isfinite().all()
 
 
+@pytest.mark.slow
 def test_compiled_fusion_has_the_eager_gradients():
     torch.manual_seed(0)
     layer, parts = PolarisedFusion([4] * 3), [(3 * torch.randn(4, 8, 8, 4)).requires_grad_() for _ in range(3)]

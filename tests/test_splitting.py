@@ -7,7 +7,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from steps import build_module, compile_as_on_a_gpu, gradients_of, photo_batch
-from support import QUICK, cli, read_csv
+from support import QUICK, cli, read_csv, slow
 from torch import nn
 
 from inpaintlab import InpaintlabError, build_datamodule
@@ -18,17 +18,17 @@ from inpaintlab.training.splitting import Splitting
 SMALL_GAN = "model=ndmal", "recipe=basic", "discriminator=stylegan2", "adversarial.r1_gamma=10", "optimizer.lr=0"
 
 
-def test_one_two_and_four_ranks_agree_under_mswtns_recipe(tiny):
+@pytest.mark.parametrize("ranks", [2, slow(4)])
+def test_several_ranks_agree_with_one_under_mswtns_recipe(tiny, ranks):
     # Adam would blow the rounding of a near-zero gradient up to a whole step.
     options = "recipe=mswtn", "batch_size=4", "steps=3", "adversarial.r1_every=2", "+optimizer.eps=1e-3"
-    for devices in (1, 2, 4):
+    for devices in (1, ranks):
         cli(*tiny, *options, "val_images=2", "test_images=2", f"devices={devices}", f"run_dir={devices}").succeeded()
-    alone, *split = (torch.load(f"{devices}/checkpoints/last.ckpt")["state_dict"] for devices in (1, 2, 4))
-    for devices, state in zip((2, 4), split):
-        torch.testing.assert_close(state, alone, rtol=0, atol=2e-5)
-        for column in ("loss/r1", "grad_norm/generator", "grad_norm/discriminator"):
-            found, expected = (float(read_csv(f"{run}/metrics.csv")[1][column]) for run in (devices, 1))
-            assert found == pytest.approx(expected, rel=1e-4), column
+    alone, split = (torch.load(f"{devices}/checkpoints/last.ckpt")["state_dict"] for devices in (1, ranks))
+    torch.testing.assert_close(split, alone, rtol=0, atol=2e-5)
+    for column in ("loss/r1", "grad_norm/generator", "grad_norm/discriminator"):
+        found, expected = (float(read_csv(f"{run}/metrics.csv")[1][column]) for run in (ranks, 1))
+        assert found == pytest.approx(expected, rel=1e-4), column
 
 
 def test_a_pass_with_collectives_is_never_recorded_or_split(monkeypatch):

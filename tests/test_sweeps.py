@@ -71,7 +71,7 @@ def test_ranks_can_be_spawned_as_on_a_gpu_node(tiny, trained):
     assert_same_run(*Path("runs").glob("ndmal-*"), trained["ndmal"])
 
 
-@pytest.mark.parametrize("launcher", ["basic", "joblib", slow("submitit_local")])
+@pytest.mark.parametrize("launcher", ["basic", slow("joblib"), slow("submitit_local")])
 def test_a_failed_cell_leaves_the_others_and_a_second_sweep_does_only_what_is_missing(tiny, launcher):
     command = [
         *tiny,
