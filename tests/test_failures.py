@@ -2,13 +2,16 @@
 
 import signal
 import socket
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 from plugins.accidents import accident
 from support import QUICK, Command, cli, read_json
 
+from inpaintlab import liveness
 from inpaintlab.launch import ending, ranks, supervisor, watch
+from inpaintlab.launch.board import Board
 
 SOON = "hang_minutes=0.1"
 
@@ -63,6 +66,24 @@ def test_an_accident_in_one_rank_ends_both(train, kind, words):
 def test_a_stuck_loader_ends_a_single_process(train):
     outcome = Command(*train, "workers=1", SOON, *accident("loader", rank=0)).finish(120)
     require_named([outcome], "hangs", "waiting for the loader")
+
+
+def test_a_note_that_is_being_replaced_can_always_be_read(tmp_path):
+    board = Board(tmp_path, 2)
+    board.post(1, {"idle": 0})
+    with ThreadPoolExecutor() as pool:
+        posting = pool.submit(lambda: all(board.post(1, {"idle": tick}) for tick in range(500)))
+        while not posting.done():
+            assert board.pulse(1)
+    assert posting.result() and [path.name for path in tmp_path.iterdir()] == ["1"]
+
+
+def test_a_rank_that_goes_unheard_for_a_moment_is_not_taken_for_idle(tmp_path, monkeypatch):
+    monkeypatch.setattr(liveness, "open_loaders", 1)
+    watcher, waiting = watch.Watch(Board(tmp_path, 2), 0, 1, print), {"idle": 600, "place": "waiting"}
+    assert watcher._hang(waiting) is None
+    monkeypatch.setattr(watch, "GRACE_SECONDS", 0)
+    assert "hangs" in watcher._hang(waiting).reason
 
 
 def test_a_long_compile_is_no_hang(train):

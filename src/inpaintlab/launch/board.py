@@ -7,6 +7,7 @@ import json
 import os
 import shutil
 import time
+import uuid
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -39,8 +40,13 @@ class Board:
 
     def post(self, name: int | str, note: dict[str, Any]) -> bool:
         """A rank posts under its number. Returns whether that worked."""
-        with suppress(OSError):
-            return bool(self.folder and (self.folder / str(name)).write_text(json.dumps(note | {"time": time.time()})))
+        if self.folder:
+            draft = self.folder / f".{uuid.uuid4().hex}"  # A half-written note would read as none.
+            with suppress(OSError):
+                draft.write_text(json.dumps(note | {"time": time.time()}))
+                return bool(draft.replace(self.folder / str(name)))
+            with suppress(OSError):
+                draft.unlink()
         return False
 
     def read(self, name: int | str) -> dict[str, Any] | None:

@@ -60,7 +60,7 @@ class Watch(threading.Thread):
         super().__init__(daemon=True)
         self.board, self.rank, self.end = board, rank, end
         self.neighbour = Listener(board, (rank + 1) % board.ranks, hang_minutes)  # A ring, so that reads stay few.
-        self.idleness, self.over = Stillness(), threading.Event()
+        self.idleness, self.unheard, self.over = Stillness(), Stillness(), threading.Event()
 
     def run(self) -> None:
         for tick in itertools.count():
@@ -81,9 +81,13 @@ class Watch(threading.Thread):
         limit = self.neighbour.hang_seconds
         if not liveness.open_loaders or own["idle"] <= limit:
             return None
+        notes = {rank: own if rank == self.rank else self.board.read(rank) for rank in range(self.board.ranks)}
+        unheard = [rank for rank, note in notes.items() if note is None]
+        if self.unheard.update(unheard) < GRACE_SECONDS and unheard:  # One failed read must not hide a busy rank.
+            return None
         places = defaultdict(list)
-        for rank in range(self.board.ranks):
-            if pulse := own if rank == self.rank else self.board.pulse(rank):
+        for rank, pulse in notes.items():
+            if pulse and "left" not in pulse:
                 if pulse["idle"] <= limit:
                     return None
                 places[pulse["place"]].append(str(rank))
