@@ -21,8 +21,8 @@ grids:
   # Within the references' time.
   - sweep: [model=mswtn, steps=8000]
   - sweep: [model=ndmal, steps=5500]
-  # Within a tenth of it. NDMAL's reference is smooth, so its cell gives up some texture for PSNR.
-  - sweep: [model=ndmal, steps=1200, prefill.detail=0.3, adversarial.weight=0.02, losses.style.weight=0.25]
+  # NDMAL's reference is smooth, so these give up some texture for PSNR. The short runs take a tenth of that time.
+  - sweep: [model=ndmal, "steps=1200,5000", prefill.detail=0.3, adversarial.weight=0.02, losses.style.weight=0.25]
   - sweep: [model=mswtn, steps=400, "ablation=none,no_adversarial", "seed=0,1,2"]
   - sweep: [model=mswtn, steps=400, ablation=no_style]
   - sweep: [model=mswtn, steps=400, "prefill=smooth,none"]
