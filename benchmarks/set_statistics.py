@@ -5,7 +5,7 @@ import time
 
 import numpy as np
 
-from inpaintlab.launch.process import set_up_process
+from inpaintlab.distributed.process import set_up_process
 from inpaintlab.metrics.distribution import compare_sets
 
 PAIRS, DIMENSIONS, FACTORS = 36_500, 2_048, 256

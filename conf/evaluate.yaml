@@ -19,6 +19,7 @@ masks: null  # a folder or list of masks paired by name, in place of the protoco
 hole: white  # of those masks: white, black, opaque or transparent
 labels: null  # only these label numbers or colours are the hole, such as [15,60]
 pair: null  # for masks that are not named like their photos, such as 'test*:mask*'
+value_range: null  # [low,high]: black and white in photos of more than 8 bits; null is the dataset's or the run's
 image_size: null  # null is the run's size, else 256 for a dataset, else each image as it is
 max_images: null
 write_inputs: false  # also write the images, masked inputs and masks, for running another model

@@ -21,6 +21,8 @@ defaults:
   - override hydra/job_logging: none
 
 run_dir: null  # null names a folder under `runs` after the settings; under -m it is the cells' parent
+name: null  # a label for `status`, reports and W&B, which changes no result
+notes: null  # likewise
 study: null  # groups runs in W&B
 init_from: null  # a run folder, checkpoint or weights file
 init_only: []  # load only these parts of the generator, such as [encoder,blocks.0]
@@ -34,7 +36,7 @@ zoom: 1.0  # training crops are taken from up to this magnification
 flip: true
 max_unreadable: null  # training images; null is 1% of a large dataset and 10% of a small one
 allow_changed_data: false  # resume although images or masks were added, removed or replaced
-allow_changed_code: false  # resume although a part behaves differently
+allow_changed_code: false  # resume although code was edited, or a callback was added
 
 # Each recipe sets these.
 steps: 100000

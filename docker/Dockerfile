@@ -10,15 +10,17 @@ RUN apt-get update \
     && apt-get install --yes --no-install-recommends g++ \
     && rm -rf /var/lib/apt/lists/*
 
-COPY pyproject.toml README.md /opt/inpaintlab/
+COPY pyproject.toml constraints.txt README.md /opt/inpaintlab/
 COPY conf /opt/inpaintlab/conf
 COPY src /opt/inpaintlab/src
 COPY experiments /opt/inpaintlab/experiments
 # Another build of torch, as in docs/install.md.
 ARG TORCH_INDEX
-# hadolint ignore=DL3013
-RUN if [ -n "$TORCH_INDEX" ]; then pip install --no-cache-dir --index-url "$TORCH_INDEX" torch torchvision; fi \
-    && pip install --no-cache-dir /opt/inpaintlab \
+# hadolint ignore=DL3013,SC2046
+RUN if [ -n "$TORCH_INDEX" ]; then \
+        pip install --no-cache-dir --index-url "$TORCH_INDEX" $(grep -E '^torch(vision)?<' /opt/inpaintlab/constraints.txt); \
+    fi \
+    && pip install --no-cache-dir --constraint /opt/inpaintlab/constraints.txt /opt/inpaintlab \
     && useradd --create-home --uid 1000 trainer \
     && chmod 1777 /home/trainer
 

@@ -9,14 +9,27 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # Some tests import it themselves.
 os.environ["PYTHONPATH"] = str(Path(__file__).parent / "plugins")  # The fork server does not get `sys.path`.
 
 import pytest
-from hypothesis import HealthCheck, settings
-from support import TINY, cli, write_photos
+from hypothesis import HealthCheck, Phase, settings
+from support import TINY, Command, cli, write_photos
 from wandb_account import wandb_account
 
 settings.register_profile(
-    "quick", max_examples=30, deadline=None, derandomize=True, database=None, suppress_health_check=list(HealthCheck)
+    "quick",
+    max_examples=30,
+    deadline=None,
+    derandomize=True,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+    phases=[Phase.explicit, Phase.generate],  # Shrinking a case that runs commands would take many minutes.
+    report_multiple_bugs=False,
 )
 settings.load_profile("quick")
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.get_closest_marker("slow") or item.get_closest_marker("cuda"):
+            item.add_marker(pytest.mark.timeout(1800))
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -29,6 +42,9 @@ def private_folders(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def in_a_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    yield
+    for command in list(Command.unfinished):  # A test that has failed half-way must leave nothing running.
+        command.finish(0)
 
 
 @pytest.fixture

@@ -4,7 +4,6 @@ import numpy as np
 import torch
 from support import PLUGINS, picture
 
-from inpaintlab.config.schema import Train, validate
 from inpaintlab.contracts import Batch
 from inpaintlab.launch.plan import Planner
 from inpaintlab.layers import compiling
@@ -14,7 +13,7 @@ from inpaintlab.training.module import InpaintingGAN
 
 def build_module(*overrides, device="cpu"):
     job = Planner("train", PLUGINS).one(["size=tiny", "image_size=32", "batch_size=4", "vgg=vgg16", *overrides])
-    module = InpaintingGAN(validate(Train, job.settings)).to(device)
+    module = InpaintingGAN(job.training).to(device)
     module.prepare(Acceleration.of(module.settings, module.device, steps=1))
     return module
 

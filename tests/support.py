@@ -4,15 +4,19 @@ import csv
 import json
 import multiprocessing
 import os
+import pickle
 import signal
 import sys
 import tempfile
 import threading
 import time
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import ClassVar
 
 import numpy as np
+import psutil
 import pytest
 from PIL import Image
 
@@ -28,9 +32,9 @@ def slow(*values):
     return pytest.param(*values, marks=pytest.mark.slow)
 
 
-# Commands are forked from a server that has done the slow imports once.
+# Commands are forked from a server that has done the slow imports once, and so are their ranks.
 PROCESSES = multiprocessing.get_context("forkserver")
-OWN_MODULES = ["api.train", "api.evaluate", "api.check", "launch.commands", "launch.starting", "reporting.report"]
+OWN_MODULES = ["training.run", "training.check", "evaluation.run", "cli.jobs", "launch.submit", "reporting.report"]
 PROCESSES.set_forkserver_preload(
     ["pandas", "wandb", "hydra.core.plugins", *(f"inpaintlab.{name}" for name in OWN_MODULES), "warmed_up"]
 )
@@ -38,12 +42,17 @@ PROCESSES.set_forkserver_preload(
 
 def _main(arguments, log, folder, environment, setup):
     from inpaintlab.cli import main
+    from inpaintlab.distributed.forkserver import share_server
 
-    os.setsid()
+    share_server()
+    os.setpgid(0, 0)
     os.chdir(folder)
     os.environ.clear()
     os.environ.update(environment)
+    os.environ["TEST_COMMAND"] = pickle.dumps((os.getpid(), setup)).hex()  # For its ranks: see warmed_up.py.
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A suite in the background ignores it.
     sys.path.append(str(PLUGINS))
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     descriptor = os.open(log, os.O_WRONLY | os.O_APPEND)
     os.dup2(descriptor, 1)
     os.dup2(descriptor, 2)
@@ -73,6 +82,8 @@ class Outcome:
 
 
 class Command:
+    unfinished: ClassVar[set] = set()
+
     def __init__(self, *arguments, env=None, setup=None):
         self.log = tempfile.NamedTemporaryFile()  # noqa: SIM115
         environment = os.environ | (env or {})
@@ -80,6 +91,7 @@ class Command:
             target=_main, args=([str(word) for word in arguments], self.log.name, Path.cwd(), environment, setup)
         )
         self.process.start()
+        Command.unfinished.add(self)
 
     def wait_until(self, condition, seconds=180):
         deadline = time.monotonic() + seconds
@@ -90,7 +102,17 @@ class Command:
     def signal(self, number, group=False):
         (os.killpg if group else os.kill)(self.process.pid, number)
 
-    def finish(self, seconds=300):
+    def processes(self):
+        """Those that the command has started, and that still run: its ranks and their loader workers."""
+        found = []
+        for process in psutil.process_iter():
+            with suppress(psutil.Error, ProcessLookupError):
+                if os.getpgid(process.pid) == self.process.pid != process.pid and process.status() != "zombie":
+                    found.append(process)
+        return found
+
+    def finish(self, seconds=240):
+        Command.unfinished.discard(self)
         self.process.join(seconds)
         code = self.process.exitcode
         if code is None:
@@ -166,3 +188,14 @@ def assert_same_run(first, second):
 def psnr_rows(report):
     """Each row's label, with its line of report.csv."""
     return {row["row"]: row for row in read_csv(Path(report, "report.csv")) if row["metric"] == "psnr"}
+
+
+def contents_of(folder):
+    """The bytes of every file under a folder, apart from locks."""
+    files = (path for path in Path(folder).rglob("*") if path.is_file() and path.name not in (".lock", ".decision"))
+    return {path.relative_to(folder): path.read_bytes() for path in files}
+
+
+def once_each(words):
+    """The overrides of a command as a study takes them: for each key, only the last."""
+    return list({word.partition("=")[0]: word for word in map(str, words) if "=" in word}.values())

@@ -9,15 +9,11 @@ from pathlib import Path
 
 import pytest
 import torch
-from hydra.types import RunMode
 from hypothesis import given
 from hypothesis import strategies as st
-from omegaconf import OmegaConf
 from support import QUICK, cli, read_csv
 
 from inpaintlab import progress
-from inpaintlab.config.composer import Composer
-from inpaintlab.config.overrides import read_overrides
 from inpaintlab.launch.plan import Planner
 from inpaintlab.metrics import names, tiles
 from inpaintlab.metrics.lpips import LPIPS
@@ -63,25 +59,12 @@ def test_lpips_skips_only_the_tiles_that_see_no_change(monkeypatch):
     assert len(passes) == 2 * 2 and lpips(target, target) == 0
 
 
-def test_a_cell_is_composed_as_hydra_would_compose_it():
-    composer = Composer("train")
-    for line in (
-        "seed=1 model=ndmal +trainer.max_time=00:00:01:00 hydra.job.name=x ~optimizer.fused model.heads=2",
-        "model=ndmal hydra.job.name=x seed=2 ++mask.ratio=[0,0.5] mask={strokes:[1,2]}",
-        "recipe=fast +experiment=smoke prefill.gain=1 logger=[csv,tensorboard] run_dir=${runs}/a",
-    ):
-        overrides = read_overrides(line.split(), multirun=False)
-        with Composer("train").explaining(overrides):
-            plain = Composer("train").loader.load_configuration("train", list(overrides.values()), RunMode.RUN)
-        assert OmegaConf.to_container(composer.compose(overrides)) == OmegaConf.to_container(plain)
-
-
 def test_a_sweep_planned_by_several_processes_keeps_its_order_its_errors_and_one_time(monkeypatch):
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0, 1})
     planner = Planner("train")
     plan = planner.plan(planner.read(["seed=range(-1,44)", "study=${now:%f}"], multirun=True))
-    assert [(job.settings["seed"], job.hydra["job"]["num"]) for job in plan.jobs] == [(n, n + 1) for n in range(44)]
-    assert len({job.settings["study"] for job in plan.jobs}) == 1
+    assert [(job.settings.seed, job.hydra["job"]["num"]) for job in plan.jobs] == [(n, n + 1) for n in range(44)]
+    assert len({job.settings.study for job in plan.jobs}) == 1
     assert len(plan.problems) == 1 and plan.problems[0].startswith("seed=-1: ")
 
 

@@ -140,6 +140,10 @@ class WandbServer:
             }
         return {"model": {"name": given["project"], "entity": {"name": ENTITY}, "bucket": bucket}}
 
+    def on_Run(self, given):
+        run = {"id": given["name"], "name": given["name"], "state": "finished"}
+        return {"project": {"run": run if given["name"] in self.runs else None}}
+
     def on_UpsertBucket(self, given):
         name = given.get("name") or given["id"]
         if name in self.deleted:

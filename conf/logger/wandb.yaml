@@ -1,8 +1,8 @@
-_target_: inpaintlab.training.wandb_logger.Wandb  # keys that you add go to wandb.init
+_target_: inpaintlab.training.loggers.Wandb  # keys that you add go to wandb.init
 # Each null follows W&B's own variables and files first.
 project: null  # or else inpaintlab
 entity: null
-name: null  # or else the run folder's name
+name: null  # or else `name`, or the run folder's
 group: null  # or else `study`, or one group for each sweep
 tags: []
 mode: null  # online, offline or disabled

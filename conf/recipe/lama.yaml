@@ -5,7 +5,7 @@ defaults:
   - /adversarial@_global_.adversarial: hole_non_saturating
 
 steps: 1000000
-batch_size: 30
+batch_size: 30  # the total over all devices; on 4 or 8 of them, use 32
 composited: false
 clip_norm: 1.0
 adversarial: {weight: 10.0, r1_gamma: 0.002, r1_every: 1, r1_of: sum}  # the penalty's weight is half of r1_gamma

@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING, Any
 from inpaintlab.errors import InpaintlabError
 
 if TYPE_CHECKING:
-    from inpaintlab.inference.inpainter import Inpainter, load
-    from inpaintlab.launch.calls import (
+    from inpaintlab.api import (
         TrainedRun,
         build_datamodule,
         build_generator,
@@ -17,6 +16,7 @@ if TYPE_CHECKING:
         evaluate,
         train,
     )
+    from inpaintlab.inference.inpainter import Inpainter, load
     from inpaintlab.training.module import InpaintingGAN
 
 __all__ = [
@@ -44,9 +44,9 @@ def __getattr__(name: str) -> Any:
 
         return InpaintingGAN
     if name in __all__:
-        from inpaintlab.launch import calls
+        from inpaintlab import api
 
-        return getattr(calls, name)
+        return getattr(api, name)
     raise AttributeError(f"module 'inpaintlab' has no attribute {name!r}")
 
 

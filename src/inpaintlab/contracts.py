@@ -45,6 +45,7 @@ class Discriminator(nn.Module):
     """`(image, masked, mask) ->` logits of any shape, a list of them, or `(logits, [features])`."""
 
     smallest_image: int = 1
+    takes_pretrained: bool = False  # If so, a run passes its `pretrained` settings as an argument of that name.
 
 
 class Frozen(nn.Module):

@@ -22,6 +22,10 @@ class InpaintlabError(Exception):
     """Something the user can put right; the message names the cause."""
 
 
+class Refused(InpaintlabError):
+    """A job was turned away before it did anything, so whatever is in its folder stays as it is."""
+
+
 @contextmanager
 def naming(part: str) -> Iterator[None]:
     """Around a call of the user's code, which may raise anything. The message has the line of theirs that failed."""

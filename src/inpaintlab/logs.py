@@ -5,6 +5,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 from inpaintlab.errors import is_lost_rank
 
@@ -68,6 +69,33 @@ def to_file(path: Path, rank: int = 0) -> Iterator[None]:
             yield
         except Exception as error:
             details = {"msg": str(error), "levelname": "ERROR", "exc_info": sys.exc_info()}
-            if not is_lost_rank(error):  # The launcher writes the cause, which many such tracebacks would bury.
+            if not is_lost_rank(error):  # The supervisor writes the cause, which many such tracebacks would bury.
                 handler.handle(logging.makeLogRecord(details))
             raise
+
+
+@contextmanager
+def as_hydra_asks(hydra: Any) -> Iterator[None]:
+    """Log to the console, unless the handlers of `hydra/job_logging=NAME` take its place."""
+    if hydra.verbose:
+        logging.basicConfig()
+    with to_console(), ExitStack() as stack:
+        if hydra.job_logging["root"] is not None:
+            for handler in PACKAGE.handlers:
+                stack.callback(handler.setLevel, handler.level)
+                handler.setLevel(logging.CRITICAL)
+            stack.callback(setattr, PACKAGE, "propagate", PACKAGE.propagate)
+            PACKAGE.propagate = True
+        yield
+
+
+@contextmanager
+def showing(name: str) -> Iterator[None]:
+    """Send another logger's messages where ours go."""
+    logger = logging.getLogger(name)
+    logger.setLevel(logging.INFO)
+    with ExitStack() as stack:
+        for handler in PACKAGE.handlers:
+            logger.addHandler(handler)
+            stack.callback(logger.removeHandler, handler)
+        yield

@@ -12,8 +12,8 @@ from tqdm import tqdm
 PATIENCE, BETWEEN_LINES = 2, 30  # seconds
 
 
-class _Lines:
-    """A log cannot redraw a line."""
+class Lines:
+    """A file for tqdm that writes each state of a bar as a line, since a log cannot redraw one."""
 
     def write(self, text: str) -> None:
         if text.strip():
@@ -26,7 +26,7 @@ def bar(items: Iterable[Any] | None, what: str, total: int | None = None, **opti
         return tqdm(items, what, total, dynamic_ncols=True, **options)
     options.setdefault("delay", PATIENCE)
     options.setdefault("bar_format", "{desc}: {n_fmt}/{total_fmt}, {remaining} left{postfix}")
-    return _LoggedBar(items, what, total, file=_Lines(), miniters=0, **options)
+    return _LoggedBar(items, what, total, file=Lines(), miniters=0, **options)
 
 
 class _LoggedBar(tqdm):

@@ -2,6 +2,7 @@
 
 import json
 import os
+import time
 from pathlib import Path
 
 from hydra.core.hydra_config import HydraConfig
@@ -10,6 +11,8 @@ from lightning.pytorch import Callback
 
 
 class Surroundings(Callback):
+    changes_result = False
+
     def __init__(self, path, **given):
         self.path, self.given = path, given
 
@@ -17,6 +20,28 @@ class Surroundings(Callback):
         hydra = HydraConfig.get()
         seen = {"cwd": str(Path.cwd()), "output_dir": hydra.runtime.output_dir, "marker": os.environ.get("MARKER")}
         Path(self.path).write_text(json.dumps(seen | self.given))
+
+
+class Visit(Callback):
+    """Notes where and when its run trains, at every step."""
+
+    changes_result = False
+
+    def on_train_start(self, *_):
+        self.began = time.time()
+
+    def on_train_batch_end(self, trainer, module, *_):
+        folder = module.settings.run_dir
+        visit = {"folder": folder, "pid": os.getpid(), "began": self.began, "last_seen": time.time()}
+        visit |= {"gpus": os.environ.get("CUDA_VISIBLE_DEVICES", "").split(","), "cpus": [*os.sched_getaffinity(0)]}
+        if trainer.is_global_zero:
+            Path(folder, "visit.new").write_text(json.dumps(visit))
+            Path(folder, "visit.new").rename(Path(folder, "visit.json"))
+
+
+def read_visits(parent):
+    paths = sorted(Path(parent).glob("*/visit.json"))
+    return [json.loads(path.read_text()) | {"was_killed": path.with_name("killed").exists()} for path in paths]
 
 
 class Raising(Callback):

@@ -27,8 +27,8 @@ ANSWERS = {
     "detached": lambda out: out.detach(),
     "raises": lambda out: out[7],
     "noise": lambda out: out + 0.1 * torch.randn_like(out) + 0.1 * out.new_empty(out.shape[0], 1, 1, 1).uniform_(),
-    "numpy_noise": lambda out: out + np.random.rand(),
-    "own_generator": lambda out: out + np.random.default_rng().random(),
+    "numpy_noise": lambda out: out + 0.2 * np.random.rand(),
+    "own_generator": lambda out: out + 0.2 * np.random.default_rng().random(),
     "counted": lambda out: out + torch.zeros(len(out), 1, 1, 1),
     "dropout": lambda out: F.dropout(out, 0.5),
 }

@@ -29,3 +29,15 @@ class Troublesome(nn.Module):
             if self.trouble == "noise":
                 output = output + torch.randn_like(output)
         return (output,)
+
+
+class Routed(nn.Module):
+    """Each image takes one of three branches, so some steps leave a branch unused on one rank or on all."""
+
+    def __init__(self):
+        super().__init__()
+        self.branches = nn.ModuleList(nn.Conv2d(4, 3, 1) for _ in range(3))
+
+    def forward(self, masked, mask):
+        pairs = zip(torch.cat([masked, mask], 1), mask)
+        return (torch.stack([self.branches[int(hole.sum()) % 3](image) for image, hole in pairs]),)

@@ -1,5 +1,6 @@
 """Callbacks and parts as users write them."""
 
+import json
 from pathlib import Path
 
 import numpy as np
@@ -7,9 +8,13 @@ import torch
 from lightning.pytorch import Callback
 from torch import nn
 
+from inpaintlab.training.loggers import TensorBoard
+
 
 class Counter(Callback):
     """Keeps state, and logs it."""
+
+    changes_result = False
 
     def __init__(self):
         self.steps = self.validations = self.backwards = self.updates = 0
@@ -37,11 +42,15 @@ class Counter(Callback):
 
 
 class Mean(Callback):
+    changes_result = False
+
     def on_train_batch_end(self, trainer, module, *_):
         self.log("mean_step", float(trainer.global_step), on_step=False, on_epoch=True, batch_size=1)
 
 
 class StopAt(Callback):
+    stops_early = True
+
     def __init__(self, step):
         self.step = step
 
@@ -49,7 +58,19 @@ class StopAt(Callback):
         trainer.should_stop |= trainer.global_step == self.step + trainer.lightning_module.settings.seed
 
 
+class ScalesGradients(Callback):
+    def __init__(self, factor):
+        self.factor = factor
+
+    def on_before_optimizer_step(self, trainer, module, optimizer):
+        for group in optimizer.param_groups:
+            for parameter in group["params"]:
+                parameter.grad *= self.factor
+
+
 class Raises(Callback):
+    changes_result = False
+
     def on_train_batch_end(self, trainer, *_):
         raise KeyError("of my own making")
 
@@ -71,6 +92,17 @@ class WithActivation(nn.Module):
         return (self.activation(self.conv(torch.cat([masked, mask], 1))),)
 
 
+class Recording(WithActivation):
+    def __init__(self, **arguments):
+        super().__init__(nn.Identity)
+        Path("arguments.json").write_text(json.dumps(arguments))
+
+
 class WandbPictures(Callback):
     def on_train_batch_end(self, trainer, *_):
         trainer.logger.log_image("mine", [torch.rand(3, 8, 8).mul(255).byte()], step=trainer.global_step)
+
+
+class OwnTensorBoard(TensorBoard):
+    def log_picture(self, picture, step):
+        picture.save(f"picture-{step}.png")

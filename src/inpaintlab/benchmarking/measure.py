@@ -8,22 +8,22 @@ import numpy as np
 import torch
 from torch import nn
 
-from inpaintlab.config import devices
-from inpaintlab.config.builders import mask_sampler
+from inpaintlab.builders import mask_sampler
 from inpaintlab.config.schema import Benchmark
 from inpaintlab.contracts import Batch, hide, shrunk_like
 from inpaintlab.data.training_set import draws
+from inpaintlab.distributed import devices
 from inpaintlab.evaluation.cost import count_flops, describe_generator
 from inpaintlab.evaluation.timing import Work, arithmetic_limit, peak_memory, time_in_turn
 from inpaintlab.images.sizes import sides
 from inpaintlab.layers.compiling import compile_for_inference, compile_for_training
 from inpaintlab.layers.precision import autocast
 from inpaintlab.progress import waiting
+from inpaintlab.runs.provenance import provenance
 from inpaintlab.training.acceleration import Acceleration
 from inpaintlab.training.datamodule import InpaintingData
 from inpaintlab.training.module import InpaintingGAN
 from inpaintlab.training.networks import build_generator
-from inpaintlab.training.provenance import provenance
 from inpaintlab.training.step import generate
 
 SAMPLES = 200  # Images or masks in one timing of the loader.
@@ -56,8 +56,8 @@ def _measure(
         print("Arithmetic limit, GFLOP/s:", ", ".join(f"{p} {rate:.0f}" for p, rate in record["limit_gflops"].items()))
         for variant in (*peers, settings):
             cost = describe_generator(build_generator(variant).to(device).eval(), settings.image_size)
-            record["models"][variant.labels["model"]] = cost
-            print(f"{variant.labels['model']}: {cost['parameters']:,} parameters, {cost['gmac']:.2f} GMAC")
+            record["models"][variant.model_name] = cost
+            print(f"{variant.model_name}: {cost['parameters']:,} parameters, {cost['gmac']:.2f} GMAC")
 
     def run(part: str, works: Mapping[str, Work], items: int) -> None:
         with waiting(f"timing {part}"):
@@ -70,7 +70,7 @@ def _measure(
             if name in candidates:
                 timing["peak_megabytes"] = peak_memory(work, device) / 1e6
             if part in PASSES:
-                gflop = 2 * PASSES[part] * items * record["models"][candidates[name].labels["model"]]["gmac"]
+                gflop = 2 * PASSES[part] * items * record["models"][candidates[name].model_name]["gmac"]
             elif part == "step":
                 with torch.compiler.set_stance("force_eager"):
                     gflop = count_flops(work) / 1e9
@@ -92,14 +92,14 @@ def _measure(
                 "step with R1", {name: replace(step, with_r1=True) for name, step in steps.items()}, settings.batch_size
             )
     if "loader" in settings.parts:
-        run("masks", {f"mask={v.labels['mask']}": _masks(v) for v in (*peer_masks, settings)}, SAMPLES)
+        run("masks", {f"mask={v.mask_name}": _masks(v) for v in (*peer_masks, settings)}, SAMPLES)
         run("loader", {"one worker": _loader(settings)}, SAMPLES)
     return record
 
 
 def _name(variant: Benchmark) -> str:
     options = {"compiled": variant.compile, "graphs": variant.cuda_graphs}
-    return " ".join([str(variant.labels["model"]), variant.precision, *(word for word, on in options.items() if on)])
+    return " ".join([variant.model_name, variant.precision, *(word for word, on in options.items() if on)])
 
 
 def _print(part: str, timings: dict[str, dict[str, Any]]) -> None:

@@ -1,1 +1,1 @@
-"""Settings: their schema, and what identifies a run."""
+"""Settings: their schema, and composing them with Hydra. Nothing here builds a component or opens data."""

@@ -24,7 +24,7 @@ from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
 from inpaintlab.config.files import ConfigFiles
 from inpaintlab.config.loading import Loader
-from inpaintlab.config.overrides import Overrides, is_hydras, parse, swept_keys
+from inpaintlab.config.overrides import Overrides, is_hydras, key_of, parse
 from inpaintlab.config.trainer_options import REFUSED
 from inpaintlab.errors import InpaintlabError
 from inpaintlab.storage.records import flatten
@@ -65,23 +65,21 @@ class Composer:
         self.name, self.config_dir = name, config_dir
         self.loader = Loader(search_path)
         self.resolved_once: dict[str, Any] = {}  # OmegaConf's cache, so that `${now:...}` is one time for all cells.
-        self.training_images: dict[str, int] = {}  # Of each dataset that `epochs` has been counted for.
         self._masks: dict[str, Any] = {}
 
     def hydra(self) -> Hydra:
         return Hydra(self.name, self.loader)
 
     def compose(self, overrides: Overrides) -> DictConfig:
-        """With its `hydra` node."""
+        """The config of one cell, with its `hydra` node."""
         with self.explaining(overrides):
-            return self.loader.load_cell(self.name, list(map(parse, overrides.values())))
+            return self.loader.load_cell(self.name, list(map(parse, overrides)))
 
     def outline(self, overrides: Overrides) -> DictConfig:
-        """What the cells of a sweep share. Some overrides may apply only under a swept choice."""
-        swept = swept_keys(overrides)
-        fixed = {key: override for key, override in overrides.items() if key not in swept}
-        choices = {key: override for key, override in fixed.items() if self.is_group(key) or is_hydras(key)}
-        top_level = {key: override for key, override in fixed.items() if key in choices or "." not in key}
+        """The config that the cells of a sweep share. Overrides that fit only under a swept choice are left out."""
+        fixed = overrides.fixed()
+        choices = fixed.where(lambda key: self.is_group(key) or is_hydras(key))
+        top_level = fixed.where(lambda key: key in choices or "." not in key)
         for kept in (fixed, top_level):
             if kept != choices:
                 with suppress(InpaintlabError):
@@ -98,11 +96,11 @@ class Composer:
         return mask
 
     def defaults(self, overrides: Overrides) -> list[ResultDefault]:
-        return self.loader.compute_defaults_list(self.name, list(overrides.values()), RunMode.RUN).defaults
+        return self.loader.compute_defaults_list(self.name, list(overrides), RunMode.RUN).defaults
 
     def chosen_keys(self, overrides: Overrides) -> set[str]:
         """The keys that an override or a file sets, as opposed to the defaults of Hydra and its plug-ins."""
-        keys = set(overrides)
+        keys = set(overrides.keys)
         for default in self.defaults(overrides):
             loaded = self.loader.repository.load_config(str(default.config_path))
             if loaded and not loaded.is_schema_source and isinstance(loaded.config, DictConfig):
@@ -138,11 +136,12 @@ class Composer:
         group, _, option = key.partition(".")
         if group == "trainer" and option in REFUSED:
             return f"{key} is refused: {REFUSED[option]}."
-        groups = [override for name, override in overrides.items() if self.is_group(name) and name != key]
+        groups = [line for line in overrides if self.is_group(key_of(line)) and key_of(line) != key]
         known: Any = {}
         with own_hydra_state(), suppress(HydraException):
             known = OmegaConf.to_container(self.loader.load_configuration(self.name, groups, RunMode.RUN))
         names = [name for name, _ in flatten(known) if is_hydras(name) == is_hydras(key)]
         close = difflib.get_close_matches(key, names, n=1)
         hint = f"Did you mean {close[0]}?" if close else "--cfg lists the keys that these choices have."
-        return f"Unknown key {key}. {hint}" + (f" To add it, write +{key}=..." if option else "")
+        can_be_added = option and isinstance(known.get(group), dict)
+        return f"Unknown key {key}. {hint}" + (f" To add it, write +{key}=..." if can_be_added else "")

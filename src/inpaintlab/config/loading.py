@@ -39,7 +39,7 @@ class Loader(ConfigLoaderImpl):
     def load_cell(self, name: str, overrides: Sequence[Override]) -> DictConfig:
         """As `load_configuration`. Cells with the same choices of groups are composed once, then given their values."""
         values = [override for override in overrides if self._is_plain_value(override)]
-        choices = [str(override.input_line) for override in overrides if override not in values]
+        choices = [str(override.input_line) for override in overrides if not self._is_plain_value(override)]
         if any(line.lstrip("+").startswith("hydra.searchpath") for line in choices):  # It may bring other groups.
             return self.load_configuration(name, [str(override.input_line) for override in overrides], RunMode.RUN)
         if (key := (name, *choices)) not in self._composed:

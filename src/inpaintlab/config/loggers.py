@@ -3,11 +3,14 @@
 from collections.abc import Mapping
 from typing import Any
 
-WANDB = "inpaintlab.training.wandb_logger.Wandb"
+from inpaintlab.components import Component, find_class, target_of
+
+WANDB = "inpaintlab.training.loggers.Wandb"
+OTHERS = ("inpaintlab.training.loggers.TensorBoard", "inpaintlab.training.loggers.MLflow")
 
 
-def logger_parts(logger: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
-    """By their key. A logger lies under `logger.NAME` or, as W&B's does, under `logger` itself.
+def logger_components(logger: Mapping[str, Any]) -> dict[str, Component]:
+    """Each logger by its key, which is `logger.NAME` or, as for W&B's, `logger` itself.
 
     Keys beside a single named logger are that logger's too.
     """
@@ -22,10 +25,17 @@ def logger_parts(logger: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
     return {key: part | flat for key, part in parts.items()}
 
 
+def is_wandb(component: Component) -> bool:
+    """Whether a logger is our W&B logger or a subclass of it. Only a plug-in has to be imported for that."""
+    if (target := target_of(component)) in (WANDB, *OTHERS):
+        return target == WANDB
+    return isinstance(found := find_class(target), type) and issubclass(found, find_class(WANDB))
+
+
 def require_only_wandb(logger: dict[str, Any]) -> dict[str, Any]:
-    for part in logger_parts(logger).values():
-        if part["_target_"] != WANDB:
+    for component in logger_components(logger).values():
+        if target_of(component) != WANDB:
             raise ValueError("an evaluation has no curves, and is logged only by logger=wandb")
-        if part.get("upload_weights"):
+        if component.get("upload_weights"):
             raise ValueError("logger.upload_weights is for training")
     return logger

@@ -2,20 +2,21 @@
 
 import math
 import re
+from collections.abc import Callable
 from fractions import Fraction
-from pathlib import Path
 from typing import Any
 
 from omegaconf import DictConfig, OmegaConf, open_dict
 
-from inpaintlab.config.builders import TORCH_DATASETS, build_dataset, takes
+from inpaintlab.components import TORCH_DATASETS, Component, components_in, path_arguments, takes, target_of
 from inpaintlab.config.composer import Composer, resolve_hydra_against
-from inpaintlab.config.overrides import Overrides, is_path
+from inpaintlab.config.fields import Text
+from inpaintlab.config.overrides import Overrides
+from inpaintlab.config.schema import LABELLED_GROUPS, text_kind
 from inpaintlab.errors import InpaintlabError
-from inpaintlab.storage.records import digest, flatten
+from inpaintlab.storage.ownership import local_path
+from inpaintlab.storage.records import flatten
 
-LABELLED_GROUPS = ("model", "size", "recipe", "dataset", "mask")
-MAY_NAME_A_REPOSITORY = ("checkpoint", "init_from")
 DEFAULT_MASKS = "large"
 RECIPES_OPTIMIZERS = {
     "torch.optim.Adam": ("betas", "fused"),
@@ -23,10 +24,11 @@ RECIPES_OPTIMIZERS = {
 }
 
 Settings = dict[str, Any]
+CountImages = Callable[[Component], int]  # The number of training images in a dataset.
 
 
-def resolve(composer: Composer, config: DictConfig, overrides: Overrides) -> Settings:
-    """Applies the ablation to `config` itself."""
+def resolve(composer: Composer, config: DictConfig, overrides: Overrides, count_images: CountImages) -> Settings:
+    """The plain settings that a composed config stands for. The ablation is applied to `config` itself."""
     with composer.explaining(overrides), open_dict(config):
         choices = config.hydra.runtime.choices
         _require_chosen_as_groups(config)
@@ -36,7 +38,7 @@ def resolve(composer: Composer, config: DictConfig, overrides: Overrides) -> Set
         resolve_hydra_against(config)
         OmegaConf.set_cache(config, composer.resolved_once or OmegaConf.get_cache(config))
         _choose_own_masks(config, overrides)
-        _steps_from_epochs(composer, config, overrides)
+        _steps_from_epochs(config, overrides, count_images)
         settings = {str(key): _plain(config, str(key)) for key in config if key != "hydra"}
         composer.resolved_once = OmegaConf.get_cache(config)
         _expand_masks(settings, composer)
@@ -50,11 +52,11 @@ def _choose_own_masks(config: DictConfig, overrides: Overrides) -> None:
     dataset = config.get("dataset") or {}
     if dataset.get("_target_") == TORCH_DATASETS and dataset.get("own_masks") is None:
         is_default = config.hydra.runtime.choices.get("mask", DEFAULT_MASKS) == DEFAULT_MASKS
-        dataset["own_masks"] = is_default and not any(key.partition(".")[0] == "mask" for key in overrides)
+        dataset["own_masks"] = is_default and not any(key.partition(".")[0] == "mask" for key in overrides.keys)
 
 
-def _steps_from_epochs(composer: Composer, config: DictConfig, overrides: Overrides) -> None:
-    """Now, because a schedule may depend on `steps`. A wrong value is left for the schema to refuse."""
+def _steps_from_epochs(config: DictConfig, overrides: Overrides, count_images: CountImages) -> None:
+    """Set `steps` before interpolations are resolved, as a schedule may use it. The schema refuses a wrong value."""
     if "steps" in overrides and config.get("epochs") is not None:
         if "epochs" in overrides:
             raise InpaintlabError("steps and epochs both say how long to train. Give one of them.")
@@ -65,9 +67,7 @@ def _steps_from_epochs(composer: Composer, config: DictConfig, overrides: Overri
         return
     dataset = {"dataset": _plain(config, "dataset")}
     _make_paths_absolute(dataset)
-    if (key := digest(dataset)) not in composer.training_images:
-        composer.training_images[key] = len(build_dataset(dataset["dataset"]).train)
-    config.steps = max(1, math.ceil(batches * composer.training_images[key]))
+    config.steps = max(1, math.ceil(batches * count_images(dataset["dataset"])))
 
 
 def _fit_optimizer(optimizer: Settings, overrides: Overrides) -> None:
@@ -86,7 +86,7 @@ def _plain(config: DictConfig, key: str) -> Any:
 
 
 def escaped(node: Any) -> Any:
-    """For making a config of plain values, whose `${` must not be resolved a second time."""
+    """Escape each `${` in plain values, so that a config made from them does not resolve it a second time."""
     if isinstance(node, dict):
         return {key: escaped(value) for key, value in node.items()}
     if isinstance(node, list):
@@ -127,7 +127,7 @@ def _apply_ablation(composer: Composer, config: DictConfig, overrides: Overrides
         if current == value:
             raise InpaintlabError(f"ablation={name} does not apply: {key} is already {value}")
         if key in overrides:
-            raise InpaintlabError(f"ablation={name} and the override {overrides[key]} both set {key}")
+            raise InpaintlabError(f"ablation={name} and the override {overrides.keys[key]} both set {key}")
         OmegaConf.update(config, key, value, merge=False)
     return name
 
@@ -177,16 +177,18 @@ def _expand_masks(settings: Settings, composer: Composer) -> None:
             protocol["own_masks"] = dict(paired) if paired else "of the run" if settings.get("checkpoint") else None
 
 
-def _make_paths_absolute(node: Any, prefix: str = "") -> None:
-    children = node.items() if isinstance(node, dict) else enumerate(node) if isinstance(node, list) else ()
-    for key, value in children:
-        # Of a torch Dataset's own arguments, only a `root` on this machine is known to be a path.
-        is_users = prefix.startswith(("dataset.train.", "dataset.val.")) and (key != "root" or "://" in str(value))
-        if isinstance(value, str) and is_path(f"{prefix}{key}") and not is_users:
-            if not value:
-                raise InpaintlabError(f"{prefix}{key} is empty")
-            path = Path(value).expanduser()
-            if key not in MAY_NAME_A_REPOSITORY or path.parent.exists():
-                node[key] = str(path.resolve())
-        else:
-            _make_paths_absolute(value, f"{prefix}{key}.")
+def _make_paths_absolute(settings: Settings) -> None:
+    """Change only what the schema or the table of built-in components marks as a path."""
+    marked = [(settings, key, key) for key in settings]
+    if isinstance(files := settings.get("pretrained"), dict):
+        marked += [(files, name, f"pretrained.{name}") for name in files]
+    paths = [(*place, text_kind(place[2])) for place in marked]
+    for key, component in components_in(settings):
+        paths += [(component, name, f"{key}.{name}", Text.INPUT) for name in path_arguments(target_of(component))]
+    for parent, name, key, kind in paths:
+        if kind in (Text.INPUT, Text.WEIGHTS, Text.OUTPUT) and isinstance(parent.get(name), str):
+            if not parent[name]:
+                raise InpaintlabError(f"{key} is empty")
+            path = local_path(parent[name])
+            if kind is not Text.WEIGHTS or path.parent.exists():
+                parent[name] = str(path.resolve())

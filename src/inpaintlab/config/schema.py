@@ -1,10 +1,12 @@
 """The keys that each command takes, with their types and ranges. conf/ has the defaults and meanings.
 
 A key decides a run's result unless it is marked `Operational`. Give a new deciding key a default here, equal to what
-the code did before it: at that value it renames no cell and blocks no resume. In a part, that default is null.
+the code did before it: at that value it renames no cell and blocks no resume. In a component, that default is null.
 """
 
-from typing import Annotated, Any, Literal, Self, TypeVar
+import math
+from pathlib import Path
+from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import (
     AfterValidator,
@@ -16,70 +18,57 @@ from pydantic import (
     NonNegativeInt,
     PositiveFloat,
     PositiveInt,
-    TypeAdapter,
     ValidationError,
-    model_validator,
 )
 
-from inpaintlab.config.loggers import logger_parts, require_only_wandb
+from inpaintlab.components import Component
+from inpaintlab.config.fields import (
+    NESTED_TEXT,
+    OPERATIONAL,
+    Band,
+    ImageSize,
+    Input,
+    Label,
+    Metric,
+    Names,
+    Operational,
+    Output,
+    Pretrained,
+    Several,
+    Text,
+    Weights,
+)
+from inpaintlab.config.loggers import logger_components, require_only_wandb
 from inpaintlab.config.trainer_options import check_options
 from inpaintlab.errors import InpaintlabError
+from inpaintlab.images.sizes import sides
 from inpaintlab.metrics import names
 
-Part = dict[str, Any]  # `_target_` and its arguments
-Metric = Literal[names.ALL]  # type: ignore[valid-type]
-Network = Literal["vgg16", "vgg19", "alexnet", "resnet18", "resnet50", "resnet50_ade20k", "inception", "dinov2"]
-Pretrained = dict[Network, str | None]
-Ratio = Annotated[float, Field(ge=0, le=1)]
-
-SIDES = TypeAdapter(list[Annotated[int, Field(ge=16, le=4096)]])
-
-Value = TypeVar("Value")
-OPERATIONAL = object()
-Operational = Annotated[Value, OPERATIONAL]  # Says where, how fast or for how long a job goes.
-
-
-def _rising(band: list[float]) -> list[float]:
-    if band[0] >= band[1]:
-        raise ValueError("a band is [low,high], with low below high")
-    return band
-
-
-def _image_size(size: Any) -> Any:
-    """A square is one number, however it was typed."""
-    try:
-        given = SIDES.validate_python(size if isinstance(size, (list, tuple)) else [size, size])
-    except ValidationError as error:
-        raise ValueError(error.errors()[0]["msg"]) from error
-    if len(given) != 2:
-        raise ValueError("it is one side of a square, or [height,width]")
-    return given[0] if given[0] == given[1] else given
-
-
-def _listed(value: Any) -> Any:
-    return [] if value is None else value if isinstance(value, list) else [value]
-
-
-def _texts(values: list[Any]) -> list[Any]:
-    return [str(value) if type(value) is int else value for value in values]  # A Sequential's layers are numbered.
-
-
-ImageSize = Annotated[int | list[int], BeforeValidator(_image_size)]
-Names = Annotated[list[str], BeforeValidator(_texts), BeforeValidator(_listed)]
+LABELLED_GROUPS = ("model", "size", "recipe", "dataset", "mask")  # With `ablation`, the keys of `labels`.
+# Stands for `${hydra:runtime.output_dir}` until the folder, which is named after the settings, is known.
+OWN_FOLDER = "/<own folder>"
+MAX_BATCH_SIZE, MAX_LOCAL_PIXELS = 16_384, 2**30
 
 
 def _check_loggers(logger: dict[str, Any]) -> dict[str, Any]:
-    logger_parts(logger)
+    logger_components(logger)
     return logger
 
 
 class Strict(BaseModel):
-    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False, frozen=True)
+
+    def require_consistent(self) -> None:
+        """Raise ValueError if the settings do not fit together. Stored ones are not asked: rules may have changed."""
 
 
 class ExtraMetric(BaseModel):
     model_config = ConfigDict(extra="allow")
     higher_is_better: bool
+
+    @property
+    def component(self) -> Component:
+        return self.model_extra or {}
 
 
 def _metric_name(name: str) -> str:
@@ -94,43 +83,62 @@ def _metric_name(name: str) -> str:
 
 class Protocol(Strict):
     name: str
-    masks: dict[str, Part]
-    bands: list[Annotated[list[Ratio], Field(min_length=2, max_length=2), AfterValidator(_rising)]]
+    masks: dict[str, Component]
+    bands: list[Band]
     metrics: Annotated[list[Metric], Field(min_length=1)]
     extra_metrics: dict[Annotated[str, AfterValidator(_metric_name)], ExtraMetric] | None = None
     composited: bool
     seed: NonNegativeInt
     # Derived: the masks that belong to the images, which stand in for masks that the user has not chosen.
-    own_masks: Part | Literal["of the run", "of the dataset"] | None = None
+    own_masks: Component | Literal["of the run", "of the dataset"] | None = None
 
     @property
     def all_metrics(self) -> list[str]:
         return [*self.metrics, *(self.extra_metrics or ())]
 
 
+class GpuCluster(Strict):
+    """The settings of `cluster=gpus`."""
+
+    name: Literal["gpus"]
+    cells_per_gpu: Annotated[int, Field(gt=0, le=64)]
+
+
+def _cluster(value: Any) -> Any:
+    return GpuCluster.model_validate(value) if isinstance(value, dict) else value
+
+
 class Common(Strict):
     accelerator: Operational[Literal["auto", "cpu", "cuda"]]
-    devices: Operational[PositiveInt]
+    devices: Operational[Annotated[int, Field(gt=0, le=256)]]
     nodes: Operational[PositiveInt]
-    workers: Operational[NonNegativeInt | None]
+    workers: Operational[Annotated[int, Field(ge=0, le=256)] | None]
     hang_minutes: Operational[Annotated[float, Field(gt=0, le=120)] | None] = 10
-    runs: Operational[str]
+    runs: Operational[Annotated[str, Text.OUTPUT]]
     allow_class: Operational[str | list[str] | None]
     pretrained: Operational[Pretrained]
-    cluster: Operational[str]
+    cluster: Operational[Annotated[str | GpuCluster, BeforeValidator(_cluster)]]
     restart: Operational[bool]
     allow_large_holes: Operational[bool]
     protocol: Protocol
     batch_size: PositiveInt
+
+    @property
+    def world_size(self) -> int:
+        return self.devices * self.nodes
 
 
 class Term(BaseModel):
     model_config = ConfigDict(extra="allow", allow_inf_nan=False)
     weight: NonNegativeFloat
 
+    @property
+    def component(self) -> Component:
+        return self.model_extra or {}
+
 
 class Adversarial(Strict):
-    loss: Part
+    loss: Component
     weight: NonNegativeFloat
     r1_gamma: NonNegativeFloat
     r1_every: PositiveInt
@@ -139,17 +147,17 @@ class Adversarial(Strict):
 
 
 class Learning(Strict):
-    """All that a step needs. A checkpoint holds these as its hyperparameters."""
+    """The settings that a training step needs. A checkpoint holds them as its hyperparameters."""
 
-    model: Part
-    prefill: Part | None = None
+    model: Component
+    prefill: Component | None = None
     losses: dict[str, Term]
-    optimizer: Part
-    discriminator: Part | None = None
-    discriminator_optimizer: Part | None = None
+    optimizer: Component
+    discriminator: Component | None = None
+    discriminator_optimizer: Component | None = None
     discriminator_augment: dict[str, Any] | None = None
     adversarial: Adversarial | None = None
-    schedule: Part | None = None
+    schedule: Component | None = None
     seed: Annotated[int, Field(ge=0, lt=2**63)]
     image_size: ImageSize
     vgg: Literal["vgg16", "vgg19"]
@@ -157,7 +165,7 @@ class Learning(Strict):
     ema_half_life: NonNegativeFloat
     clip_norm: PositiveFloat | None
     freeze: Names = []
-    sums_stages: Operational[bool] = False  # Derived: a run of format 1 goes on with the loss that it began with.
+    sums_stages: Operational[bool] = False  # Set by `migrate.py`, for runs that began with that loss.
     precision: Literal["auto", "fp32", "bf16", "fp16"]
     compile: Operational[Literal["auto", True, False]]
     cuda_graphs: Operational[Literal["auto", True, False]] = "auto"
@@ -170,21 +178,28 @@ class Learning(Strict):
     def is_adversarial(self) -> bool:
         return bool(self.adversarial and self.adversarial.weight)
 
+    @property
+    def generator(self) -> Component:
+        """The model, inside its pre-fill if it has one."""
+        return self.prefill | {"network": self.model} if self.prefill else self.model
+
 
 class Train(Learning, Common):
     labels: Operational[dict[str, str | None]]
     size: dict[str, Any]
-    dataset: Part
-    mask: Part
+    dataset: Component
+    mask: Component
     trainer: Operational[Annotated[dict[str, Any], AfterValidator(check_options)]] = Field(default_factory=dict)
-    callbacks: Operational[dict[str, Part | None]] = Field(default_factory=dict)
+    callbacks: Operational[dict[str, Component | None]] = Field(default_factory=dict)
     logger: Operational[Annotated[dict[str, Any], AfterValidator(_check_loggers)]] = Field(default_factory=dict)
-    run_dir: Operational[str | None]
-    study: Operational[str | None]
-    init_from: str | None
+    run_dir: Operational[Output]
+    study: Operational[Label]
+    name: Operational[Label] = None
+    notes: Operational[Annotated[str | None, Text.PROSE]] = None
+    init_from: Weights
     init_only: Names = []
     init_strict: bool = True
-    init_keep: Annotated[list[Literal["discriminator", "optimizers"]], BeforeValidator(_listed)] = []
+    init_keep: Several[Literal["discriminator", "optimizers"]] = []
     augment: dict[str, Any] | None = None
     zoom: Annotated[float, Field(ge=1, le=16)]
     flip: bool
@@ -203,8 +218,41 @@ class Train(Learning, Common):
     checkpoint_minutes: Operational[PositiveFloat]
     keep_checkpoints: Operational[NonNegativeInt]
 
-    @model_validator(mode="after")
-    def _consistent(self) -> Self:
+    @property
+    def folder(self) -> Path:
+        return Path(self.run_dir or self.runs)
+
+    @property
+    def metric(self) -> str:
+        """The metric by which a sweeper judges the job."""
+        return self.monitor
+
+    @property
+    def is_dev_run(self) -> bool:
+        """Whether it only tries a few steps, and leaves its folder alone."""
+        return bool(self.trainer.get("fast_dev_run"))
+
+    @property
+    def max_time(self) -> Any:
+        return self.trainer.get("max_time")
+
+    @property
+    def shows_progress(self) -> bool:
+        return self.trainer.get("enable_progress_bar") is not False
+
+    @property
+    def model_name(self) -> str:
+        return str(self.labels["model"])
+
+    @property
+    def recipe_name(self) -> str:
+        return str(self.labels["recipe"])
+
+    @property
+    def mask_name(self) -> str:
+        return str(self.labels["mask"])
+
+    def require_consistent(self) -> None:
         if not self.is_adversarial and not any(term.weight for term in self.losses.values()):
             raise ValueError("every loss has weight 0, so there is nothing to learn")
         if not self.protocol.masks:
@@ -213,14 +261,27 @@ class Train(Learning, Common):
             raise ValueError(f"monitor={self.monitor} is not one of {', '.join(known)}")
         if not self.init_from and (self.init_only or self.init_keep or not self.init_strict):
             raise ValueError("init_only, init_strict and init_keep say how init_from is loaded, and that is not set")
-        if any((self.discriminator_augment or {}).values()) and not self.discriminator:
-            raise ValueError("discriminator_augment needs a recipe with a discriminator")
-        if self.batch_size % (self.devices * self.nodes):
+        needs_discriminator = {
+            "discriminator_augment": any((self.discriminator_augment or {}).values()),
+            "adversarial": self.is_adversarial,
+            "discriminator_optimizer": self.discriminator_optimizer,
+        }
+        for key, is_set in needs_discriminator.items():
+            if is_set and not self.discriminator:
+                raise ValueError(f"{key} needs a recipe with a discriminator")
+        if self.discriminator and not self.adversarial:
+            raise ValueError("discriminator needs a recipe with an adversarial loss")
+        if self.batch_size > MAX_BATCH_SIZE:
+            raise ValueError(f"batch_size={self.batch_size} is over the limit of {MAX_BATCH_SIZE:,}")
+        if self.batch_size // self.world_size * math.prod(sides(self.image_size)) > MAX_LOCAL_PIXELS:
+            raise ValueError(f"batch_size={self.batch_size} is over the limit of {MAX_LOCAL_PIXELS:,} pixels a device")
+        if self.batch_size % self.world_size:
+            below = self.batch_size - self.batch_size % self.world_size
+            nearest = " or ".join(f"batch_size={size}" for size in (below, below + self.world_size) if size)
             raise ValueError(
-                f"batch_size={self.batch_size} is the total over all {self.devices * self.nodes} devices, "
-                "so it must be a multiple of that"
+                f"batch_size={self.batch_size} is the total over all {self.world_size} devices, so it must be a "
+                f"multiple of that. Use {nearest}."
             )
-        return self
 
 
 class Check(Train):
@@ -232,28 +293,42 @@ class Benchmark(Train):
     against_masks: list[str]
     parts: list[Literal["inference", "backward", "step", "loader"]]
     repeats: PositiveInt
-    output: Operational[str | None]
+    output: Operational[Output]
 
 
 class Evaluate(Common):
-    dataset: Part | None = None
-    checkpoint: str | None
-    predictions: str | None
+    dataset: Component | None = None
+    checkpoint: Weights
+    predictions: Input
     baseline: Literal["telea", "navier_stokes", "mean"] | None
-    name: str | None
-    images: str | None
-    masks: str | None
+    name: Label
+    images: Input
+    masks: Input
     hole: Literal["white", "black", "opaque", "transparent"]
     labels: list[int | str] | int | str | None = None
     pair: str | None = None
+    value_range: list[int] | None = None
     image_size: ImageSize | None
     max_images: PositiveInt | None
     write_inputs: bool
     logger: Operational[Annotated[dict[str, Any], AfterValidator(require_only_wandb)]] = Field(default_factory=dict)
-    output: Operational[str | None]
+    output: Operational[Output]
 
-    @model_validator(mode="after")
-    def _consistent(self) -> Self:
+    @property
+    def folder(self) -> Path:
+        return Path(self.output or self.runs)
+
+    @property
+    def metric(self) -> str:
+        """The metric by which a sweeper judges the job."""
+        return self.protocol.metrics[0]
+
+    @property
+    def source(self) -> str | None:
+        """What is scored, or None if only the inputs are written."""
+        return self.checkpoint or self.predictions or self.baseline
+
+    def require_consistent(self) -> None:
         sources = sum(source is not None for source in (self.checkpoint, self.predictions, self.baseline))
         if sources > 1 or not (sources or self.write_inputs):
             raise ValueError("name exactly one of checkpoint, predictions and baseline, or set write_inputs=true")
@@ -263,21 +338,40 @@ class Evaluate(Common):
             raise ValueError("hole, labels and pair say how masks=DIR is read, and that is not set")
         if not self.masks and not self.protocol.masks:
             raise ValueError("protocol.masks names no masks")
-        return self
 
 
 Schema = TypeVar("Schema", bound=Strict)
 
 
+def text_kind(key: str) -> Text | None:
+    """How the schema marks a dotted key, if it does."""
+    fields = (schema.model_fields.get(key) for schema in (Train, Evaluate))
+    marks = (mark for field in fields if field for mark in field.metadata if isinstance(mark, Text))
+    return next(marks, NESTED_TEXT.get(key))
+
+
+def is_operational(key: str, schema: type[Common] = Train) -> bool:
+    """Whether a dotted key only says where, how fast or for how long a job goes."""
+    field = schema.model_fields.get(key.partition(".")[0])
+    return field is None or OPERATIONAL in field.metadata
+
+
 def validate(schema: type[Schema], settings: dict[str, Any]) -> Schema:
+    """The typed settings of a new job. An error names the first key that is wrong."""
     try:
-        return schema.model_validate(settings)
+        typed = schema.model_validate(settings)
+        typed.require_consistent()
     except ValidationError as error:
-        problem = error.errors()[0]
-        key = ".".join(map(str, problem["loc"]))
-        if problem["type"] == "extra_forbidden":
-            raise InpaintlabError(f"Unknown key {key}") from error
-        where = (
-            f"{key} is not set" if problem["type"] == "missing" else f"{key}={problem['input']}" if key else "Settings"
-        )
-        raise InpaintlabError(f"{where}: {problem['msg'].removeprefix('Value error, ')}") from error
+        raise InpaintlabError(first_problem(error)) from error
+    except ValueError as error:
+        raise InpaintlabError(f"Settings: {error}") from error
+    return typed
+
+
+def first_problem(error: ValidationError) -> str:
+    problem = error.errors()[0]
+    key = ".".join(map(str, problem["loc"]))
+    if problem["type"] == "extra_forbidden":
+        return f"Unknown key {key}"
+    where = f"{key} is not set" if problem["type"] == "missing" else f"{key}={problem['input']}"
+    return f"{where}: {problem['msg'].removeprefix('Value error, ')}"

@@ -1,6 +1,9 @@
 """Looking through a dataset and its masks for trouble."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,15 +11,20 @@ from joblib import Parallel, delayed
 from numpy.typing import NDArray
 
 from inpaintlab import progress
+from inpaintlab.data.torch_dataset import Items, has_masks
+from inpaintlab.data.training_set import TrainingSet
+from inpaintlab.errors import naming
 from inpaintlab.images.decoding import UnreadableImage
 from inpaintlab.images.holes import Hole, read_hole
 from inpaintlab.images.listing import Listing
 from inpaintlab.images.mask_rule import MaskRule
-from inpaintlab.masks.combining import hole_ratio
+from inpaintlab.masks import MaskFolder
+from inpaintlab.masks.combining import hole_ratio, regimes_of
 from inpaintlab.storage.records import abridge, digest
 
 CHUNK = 64
 LISTED = 20
+MASKS_DRAWN = 200
 
 Reader = Callable[[int], Any]
 
@@ -43,6 +51,40 @@ def mask_problems(masks: Listing, rule: MaskRule) -> list[str]:
     holes = _read_all(masks, "masks", lambda index: read_hole(masks.path(index), rule))
     unreadable = [f"\n  {item}" for item in holes if isinstance(item, UnreadableImage)]
     return [f"{len(unreadable):,} masks are unreadable:{abridge(unreadable, LISTED)}"] if unreadable else []
+
+
+def empty_mask_problems(samples: TrainingSet) -> list[str]:
+    """Return a message for each set of training masks in which none has a hole. Each is read up to its first hole."""
+    images, rng, empty = samples.images, np.random.default_rng(0), []
+    if isinstance(images, Items) and has_masks(images):
+        if _has_no_hole(range(len(images)), lambda index: images.item(index).hole):
+            empty.append("of dataset.train")
+    else:
+        for regime in regimes_of(samples.masks):
+            if not isinstance(regime, MaskFolder):
+                with naming("mask"):
+                    if _has_no_hole(range(MASKS_DRAWN), lambda _, draw=regime: draw(*samples.size, rng)):
+                        empty.append(f"among {MASKS_DRAWN} that were drawn")
+                continue
+            paths: Iterable[Path] = map(regime.files.path, range(len(regime.files)))
+            if partners := samples.paired.get(regime):
+                paths = (p for i in range(len(images)) for p in partners.candidates(images.name(i), images.path(i)))
+            if _has_no_hole(paths, partial(read_hole, hole=regime.rule)):
+                rule = (
+                    f"mask.labels={list(regime.rule.labels)}" if regime.rule.labels else f"mask.hole={regime.rule.hole}"
+                )
+                empty.append(f"in {regime.files.folder}, read with {rule},")
+    return [f"No training mask {where} has a hole, so there is nothing to learn" for where in empty]
+
+
+def _has_no_hole(sources: Iterable[Any], read: Callable[..., Hole | None]) -> bool:
+    has_read_one = False
+    for source in sources:
+        with suppress(UnreadableImage):  # Those have a message of their own.
+            if (hole := read(source)) is None or hole.any():
+                return False
+            has_read_one = True
+    return has_read_one
 
 
 def image_problems(train: Listing, val: Listing) -> list[str]:

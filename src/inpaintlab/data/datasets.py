@@ -1,5 +1,6 @@
 """`dataset=folder` and `dataset=places365`."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +11,7 @@ from inpaintlab.data.splits import Split
 from inpaintlab.errors import InpaintlabError
 from inpaintlab.images.layouts import images_and_masks
 from inpaintlab.images.listing import Listing, is_list
+from inpaintlab.images.value_range import ValueRange, checked_range
 
 
 def folder(
@@ -18,8 +20,15 @@ def folder(
     val_list: str | None = None,
     train_list: str | None = None,
     pair: str | None = None,
+    value_range: ValueRange = None,
 ) -> Split:
-    """`root` is a folder or a list. With a folder, the lists choose among its images."""
+    """Split the images of `root`, a folder or a list. With a folder, the lists choose among its images."""
+    return replace(_split(root, val_fraction, val_list, train_list, pair), value_range=checked_range(value_range))
+
+
+def _split(
+    root: str | None, val_fraction: float, val_list: str | None, train_list: str | None, pair: str | None
+) -> Split:
     if root is None or is_list(Path(root)):
         if bool(root) == bool(train_list):
             raise InpaintlabError(

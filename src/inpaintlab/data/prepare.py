@@ -5,6 +5,7 @@ import logging
 import os
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -20,7 +21,9 @@ from inpaintlab.images.contents import file_digests
 from inpaintlab.images.decoding import UnreadableImage, read_photo, resize_shorter_side
 from inpaintlab.images.formats import SUFFIXES
 from inpaintlab.images.index import key_of
+from inpaintlab.images.value_range import ValueRange, checked_range
 from inpaintlab.storage.atomic import remove_partials, replacing, write_json
+from inpaintlab.storage.ownership import require_replaceable
 from inpaintlab.storage.records import FORMAT_VERSION, abridge, digest, read_record
 
 # Validation images are stored without loss, so they score exactly as the source does.
@@ -56,16 +59,18 @@ class Outcome(NamedTuple):
     keeps_duplicates: bool
 
 
-def prepare(root: Path, output: Path, size: int, split: str, val_list: str | None, workers: int) -> Outcome:
+def prepare(
+    root: Path, output: Path, size: int, split: str, val_list: str | None, workers: int, value_range: ValueRange = None
+) -> Outcome:
     """Leaves what a first run would leave, and converts only the images that are not yet there as they should be."""
     if not root.is_dir():
         raise InpaintlabError(f"{root} is not a folder")
     if output.resolve().is_relative_to(root.resolve()) or root.resolve().is_relative_to(output.resolve()):
         raise InpaintlabError(f"The output {output} and the source {root} must not lie inside each other")
-    shards = splits.parquet_shards(root)
-    source = _from_parquet(shards) if shards else _from_folders(root, split, val_list)
+    shards, value_range = splits.parquet_shards(root), checked_range(value_range)
+    source = _from_parquet(shards) if shards else _from_folders(root, split, val_list, value_range)
     record = {"format_version": FORMAT_VERSION, "source": str(root.resolve()), "size": size, "rule": source.rule}
-    record["is_papers_split"] = source.is_papers
+    record |= {"is_papers_split": source.is_papers, "value_range": value_range}
     _claim(output, record | {"complete": False})
 
     earlier, outcome = prepare_log.read_log(output), Outcome([], [], source.keeps_duplicates)
@@ -73,7 +78,10 @@ def prepare(root: Path, output: Path, size: int, split: str, val_list: str | Non
     validation: set[str] = set()
     with prepare_log.appending(output) as log, progress.bar(None, "preparing", source.count, unit="image") as bar:
         for side in ("val", "train"):
-            jobs = (delayed(_convert)(item, output, size, earlier.get(item.target)) for item in source.items(side))
+            jobs = (
+                delayed(_convert)(item, output, size, value_range, earlier.get(item.target))
+                for item in source.items(side)
+            )
             # Pillow releases the GIL while it decodes, resizes and encodes.
             for key, entry in Parallel(workers, prefer="threads", return_as="generator_unordered")(jobs):
                 bar.update()
@@ -110,38 +118,51 @@ def _claim(output: Path, record: dict[str, object]) -> None:
     marker = output / splits.PREPARED
     if marker.exists():
         earlier = read_record(marker)
-        for key in ("source", "size"):
-            if earlier[key] != record[key]:
-                raise InpaintlabError(f"{output} was prepared with {key} {earlier[key]}, not {record[key]}")
+        for key in ("source", "size", "value_range"):
+            if earlier.get(key) != record[key]:
+                raise InpaintlabError(f"{output} was prepared with {key} {earlier.get(key)}, not {record[key]}")
+        # Only a run that was cut short can have written an image without logging it.
+        if earlier["complete"] and (logged := prepare_log.read_log(output)):
+            _refuse_foreign(output, [name for name in _images_in(output) if name not in logged])
         remove_partials(output)
-    elif output.is_dir() and any(output.iterdir()):
-        raise InpaintlabError(f"{output} is not empty, and `inpaintlab prepare` did not write it")
+    else:
+        require_replaceable([output / prepare_log.LOG], False, "the output")
+        _refuse_foreign(output, list(_images_in(output)))
     write_json(marker, record)
 
 
-def _remove_others(output: Path, kept: set[str], logged: set[str], keys: set[str]) -> None:
-    """What an earlier run made of images that have since gone, or gone to the other side."""
-    foreign = []
-    for side, (suffix, _, _) in ENCODINGS.items():
-        for folder, _, names in os.walk(output / side, topdown=False):
+def _images_in(output: Path) -> Iterator[str]:
+    for side in ENCODINGS:
+        for folder, _, names in os.walk(output / side):
             prefix = Path(folder).relative_to(output).as_posix()
-            for name in (f"{prefix}/{name}" for name in names if not name.startswith(".")):
-                if name in kept or not name.lower().endswith(SUFFIXES):
-                    continue
-                if name in logged or (name.endswith(suffix) and name[len(side) + 1 : -len(suffix)] in keys):
-                    (output / name).unlink()
-                else:
-                    foreign.append(name)
-            with suppress(OSError):
-                Path(folder).rmdir()  # If it is empty.
-    if foreign:
+            yield from (f"{prefix}/{name}" for name in names if name[0] != "." and name.lower().endswith(SUFFIXES))
+
+
+def _refuse_foreign(output: Path, names: list[str]) -> None:
+    if names:
         raise InpaintlabError(
-            f"{output} holds {len(foreign):,} images that the source does not: {abridge(sorted(foreign))}. "
-            "Move or delete them, and run this again."
+            f"{output} holds {len(names):,} images that `inpaintlab prepare` did not write: {abridge(sorted(names))}. "
+            "Move them, or use another output."
         )
 
 
-def _convert(item: Item, output: Path, size: int, earlier: Entry | None) -> tuple[str, Entry | str]:
+def _remove_others(output: Path, kept: set[str], logged: set[str], keys: set[str]) -> None:
+    """Remove what an earlier run made of images that have since gone, or gone to the other side."""
+    foreign = []
+    for name in set(_images_in(output)) - kept:
+        side, _, rest = name.partition("/")
+        if name in logged or (name.endswith(suffix := ENCODINGS[side][0]) and rest.removesuffix(suffix) in keys):
+            (output / name).unlink()
+            with suppress(OSError):
+                os.removedirs((output / name).parent)  # As far up as they are empty.
+        else:
+            foreign.append(name)
+    _refuse_foreign(output, foreign)
+
+
+def _convert(
+    item: Item, output: Path, size: int, value_range: ValueRange, earlier: Entry | None
+) -> tuple[str, Entry | str]:
     """The item's key, and its entry or why it is unreadable."""
     _, encoding, options = ENCODINGS[item.side]
     target = output / item.target
@@ -150,7 +171,7 @@ def _convert(item: Item, output: Path, size: int, earlier: Entry | None) -> tupl
 
     def resized(at_least: int | None) -> Image.Image:
         source = io.BytesIO(item.source) if isinstance(item.source, bytes) else item.source
-        return resize_shorter_side(read_photo(source, at_least=at_least, name=item.label), size)
+        return resize_shorter_side(read_photo(source, at_least, item.label, value_range), size)
 
     try:
         # Training images are decoded at a reduced size, so validation images are known by that too.
@@ -163,7 +184,7 @@ def _convert(item: Item, output: Path, size: int, earlier: Entry | None) -> tupl
     return item.key, Entry(item.target, item.contents, [digest(version.tobytes()) for version in versions])
 
 
-def _from_folders(root: Path, split_name: str, val_list: str | None) -> Source:
+def _from_folders(root: Path, split_name: str, val_list: str | None, value_range: ValueRange) -> Source:
     train, val = datasets.places_folders(root, "large")
     if val and train and (train.parent != root or train.name != "train"):
         split = datasets.places365(str(root), "large", val_list)
@@ -171,14 +192,19 @@ def _from_folders(root: Path, split_name: str, val_list: str | None) -> Source:
         split = celebahq.celebahq(str(root), split_name, val_list)
     else:
         split = datasets.folder(str(root), val_list=val_list)
+    split = replace(split, value_range=value_range)
+    if problems := split.problems("prepare "):
+        raise InpaintlabError(problems[0])
     for note in split.skipped_notes():
         logging.getLogger(__name__).info(note)
 
     def items(side: str) -> Iterator[Item]:
         images = split.val if side == "val" else split.listed_train
+        origins = prepare_log.origins(images)
         for index, (shares_key, contents) in enumerate(zip(images.shares_key(), file_digests(images, thorough=True))):
             name, path = images.name(index), images.path(index)
-            yield Item(path, str(path), side, name if shares_key else key_of(name), f"{contents:016x}")
+            digests = f"{contents:016x}" + ("" if origins is None else f"{origins[index]:016x}")
+            yield Item(path, str(path), side, name if shares_key else key_of(name), digests)
 
     return Source(split.rule, split.is_papers, split.keeps_duplicates, len(split.listed_train) + len(split.val), items)
 

@@ -9,13 +9,16 @@ from typing import Any
 
 import numpy as np
 
+from inpaintlab.data.prepare_log import prepared_root
 from inpaintlab.data.splits import Split, photos_in
 from inpaintlab.data.torch_dataset import Items
+from inpaintlab.data.training_images import TrainingImages
 from inpaintlab.errors import InpaintlabError
 from inpaintlab.images.contents import Digests, among, contents_id, file_digests
 from inpaintlab.images.formats import SUFFIXES
-from inpaintlab.images.index import FORMAT_1_SUFFIXES, hash_of, key_of
+from inpaintlab.images.index import hash_of, key_of
 from inpaintlab.images.listing import Listing, list_images
+from inpaintlab.runs import migrate
 from inpaintlab.storage.atomic import replacing, write_json, write_text
 from inpaintlab.storage.records import FORMAT_VERSION, digest, read_record
 
@@ -23,7 +26,7 @@ FINGERPRINTED_FILES = 16
 
 
 def fingerprint(images: Listing) -> str:
-    """Of all names and of a few files' sizes. It is all that format 1 knows of a run's images."""
+    """A digest of all names and of a few files' sizes, for records that have none of the contents."""
     spread = np.linspace(0, len(images) - 1, FINGERPRINTED_FILES).astype(int)
     sizes = [path.stat().st_size if path.exists() else None for path in map(images.path, spread)]
     return digest([digest(images.hashes().tobytes()), sizes])
@@ -44,33 +47,17 @@ def same_side(first: dict[str, Any], second: dict[str, Any]) -> bool:
 
 
 @dataclass(frozen=True)
-class TrainingImages:
-    """All that a model has been trained on, in this run and in those that it started from."""
-
-    digests: Digests
-    complete: bool  # False if some of that is not known.
-
-    @staticmethod
-    def unknown() -> "TrainingImages":
-        return TrainingImages(np.zeros(0, np.uint64), False)
-
-    def __or__(self, other: "TrainingImages") -> "TrainingImages":
-        ordered = np.sort(np.concatenate([self.digests, other.digests]))
-        return TrainingImages(ordered[np.diff(ordered, prepend=np.uint64(0)) > 0], self.complete and other.complete)
-
-
-@dataclass(frozen=True)
 class RecordedSplit:
     folder: Path  # The run's.
 
     @cached_property
     def record(self) -> dict[str, Any]:
-        """What format 1 left unsaid is filled in."""
-        return {"suffixes": FORMAT_1_SUFFIXES, "keeps_duplicates": True} | read_record(self.folder / "split.json")
+        return migrate.split_record(read_record(self.folder / "split.json"))
 
     def write(self, split: Split, trained_on: TrainingImages, suffixes: Sequence[str]) -> None:
         with replacing(self.folder / "image_digests.npz") as partial, partial.open("wb") as file:
             arrays = {"training": trained_on.digests, "complete": trained_on.complete, "val": file_digests(split.val)}
+            arrays["pixels"] = trained_on.pixels
             np.savez(file, format_version=FORMAT_VERSION, **arrays)  # type: ignore[arg-type]
         write_text(self.folder / "validation_images.txt", "\n".join(split.val.names()) + "\n")
         record = {"format_version": FORMAT_VERSION, "rule": split.rule, "is_papers_split": split.is_papers}
@@ -79,9 +66,11 @@ class RecordedSplit:
         write_json(self.folder / "split.json", record | {"suffixes": list(suffixes)})
 
     def training_images(self) -> TrainingImages | None:
-        """None for format 1."""
-        arrays = self._digests()
-        return TrainingImages(arrays["training"], bool(arrays["complete"])) if arrays else None
+        """The images that the run was trained on, or None if it has not listed them."""
+        if not (arrays := self._digests()):
+            return None
+        arrays = migrate.image_digests(arrays, self.record, self.folder, prepared_root)
+        return TrainingImages(arrays["training"], bool(arrays["complete"]), arrays["pixels"])
 
     def holds(self, side: str, images: Listing) -> bool:
         recorded = self.record[side]
@@ -99,7 +88,8 @@ class RecordedSplit:
         """
         for train, val in self._candidates(split, root):
             rule, is_papers = self.record["rule"], self.record["is_papers_split"]
-            found = Split(rule, is_papers, lambda t=train: t, lambda v=val: v, self.record["keeps_duplicates"])  # type: ignore[misc]
+            options = self.record["keeps_duplicates"], split.value_range
+            found = Split(rule, is_papers, lambda t=train: t, lambda v=val: v, *options, keeps_results=True)  # type: ignore[misc]
             if self.holds("val", found.val) and self.holds("train", found.train):
                 return found
         return None
@@ -123,9 +113,9 @@ class RecordedSplit:
         yield split.listed_train, split.val
         if isinstance(split.val, Items):
             return
-        val = self._known_kinds(split.val)
-        yield self._known_kinds(split.listed_train), val
-        if split.listed_train.folder != split.val.folder and self._is_of_format_1:
+        val = self._known_kinds(split.list_val())
+        yield self._known_kinds(split.list_train()), val  # These hold any results of `predict`.
+        if split.listed_train.folder != split.val.folder and migrate.has_own_listing(self.record):
             yield self._photos_then(split.listed_train.folder), self._photos_then(split.val.folder)
         is_listed = self.record["rule"].startswith("the list")
         if root and (self.holds("val", val) if is_listed else self.record["rule"].startswith("a hash")):
@@ -133,14 +123,11 @@ class RecordedSplit:
             is_val = self._is_validation(images)
             yield images.select(~is_val), images.select(is_val)
 
-    @property
-    def _is_of_format_1(self) -> bool:
-        return tuple(self.record["suffixes"]) == FORMAT_1_SUFFIXES
-
     def _photos_then(self, folder: Path) -> Listing:
-        """What the run took for the folder's photos. Format 1 also took the masks in a `masks/` for some."""
-        if self._is_of_format_1 and folder.is_dir():
-            return list_images(folder).as_format_1().photos()
+        """The files that the run took for the folder's photos."""
+        if migrate.has_own_listing(self.record) and folder.is_dir():
+            images = list_images(folder)
+            return images.select(np.array(migrate.are_photos(images.names()), bool))
         return self._known_kinds(photos_in(folder))
 
     def _known_kinds(self, images: Listing) -> Listing:

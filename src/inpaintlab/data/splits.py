@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -14,12 +14,14 @@ from inpaintlab.errors import InpaintlabError
 from inpaintlab.images import contents
 from inpaintlab.images.listing import Listing, list_images
 from inpaintlab.images.pairing import NamePair
+from inpaintlab.images.screening import photo_problems
+from inpaintlab.images.value_range import ValueRange
 from inpaintlab.storage.records import abridge, read_record
 
 PREPARED = "prepared.json"
 TRAINING_FOLDERS = ("train", "training")
 VALIDATION_FOLDERS = ("val", "valid", "validation", "test", "testing")
-SHOWN = 3
+SHOWN, FEW = 3, 1000
 FOLDER_ENDING = r"[_ -]?(set|data|images|imgs|\d+)"  # As in train2017 and test_set.
 
 
@@ -32,6 +34,8 @@ class Split:
     list_train: Callable[[], Listing]
     list_val: Callable[[], Listing]
     keeps_duplicates: bool = False  # An official split stays as it was published.
+    value_range: ValueRange = None
+    keeps_results: bool = False  # Those of `predict`, for a run that began with them among its photos.
 
     @cached_property
     def train(self) -> Listing:
@@ -43,12 +47,20 @@ class Split:
 
     @cached_property
     def val(self) -> Listing:
-        return self.list_val()
+        return self._as_photos(self.list_val())
 
     @cached_property
     def listed_train(self) -> Listing:
         """With any duplicates of validation images."""
-        return self.list_train()
+        return self._as_photos(self.list_train())
+
+    def _as_photos(self, images: Listing) -> Listing:
+        images = replace(images, value_range=self.value_range) if self.value_range else images
+        return images if self.keeps_results else contents.without_results(images)
+
+    def problems(self, key: str = "dataset.root=") -> list[str]:
+        """Return what makes these images unfit for a new run."""
+        return photo_problems(self.listed_train, key) or photo_problems(self.val, key)
 
     @property
     def duplicates(self) -> Listing:
@@ -139,6 +151,8 @@ def by_hash(images: Listing, fraction: float) -> Split:
     """Each name decides its own side, so adding files moves none."""
     if not 0 < fraction < 1:
         raise InpaintlabError(f"dataset.val_fraction must lie between 0 and 1, not {fraction}")
+    if len(images) <= FEW:  # Or a result of `predict` could be all that is held out.
+        images = contents.without_results(images)
     hashes = images.hashes()
     # A handful of names may all fall on one side; then the extreme one crosses over.
     is_val = (hashes < np.uint64(fraction * 2**64)) & (hashes < hashes.max()) | (hashes == hashes.min())

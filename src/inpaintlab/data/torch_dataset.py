@@ -1,6 +1,5 @@
 """`dataset=torch`: any map-style torch Dataset, as a listing of images."""
 
-import hashlib
 import os
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -20,7 +19,7 @@ from PIL import Image
 from inpaintlab.data.splits import Split
 from inpaintlab.errors import InpaintlabError, naming
 from inpaintlab.images.arrays import as_photo, read_mask
-from inpaintlab.images.contents import UNREADABLE
+from inpaintlab.images.contents import UNREADABLE, digest_of
 from inpaintlab.images.decoding import UnreadableImage, size_text
 from inpaintlab.images.holes import Hole
 from inpaintlab.images.listing import Listing
@@ -128,20 +127,21 @@ class Source:
 
     @cached_property
     def digests(self) -> NDArray[np.uint64]:
-        """Of the pixels and masks of some evenly spread items. The others count as unknown."""
-        digests = np.full(self.length, UNREADABLE, np.uint64)
+        """Two rows of digests of some evenly spread items: with their masks, and without. The others are unknown."""
+        digests = np.full((2, self.length), UNREADABLE, np.uint64)
         with _on_one_thread():
             for row in np.unique(np.linspace(0, self.length - 1, MOST_DIGESTED).round().astype(int)).tolist():
                 with suppress(UnreadableImage):
                     photo, hole = self.read(row)
-                    content = photo.tobytes() + (b"" if hole is None else hole.tobytes())
-                    digests[row] = int.from_bytes(hashlib.sha256(content).digest()[:8])
+                    digests[:, row] = digest_of(pixels := photo.tobytes())
+                    if hole is not None:
+                        digests[0, row] = digest_of(pixels + hole.tobytes())
         return digests
 
     @cached_property
     def has_masks(self) -> bool:
         """As its first readable item has."""
-        readable = np.flatnonzero(self.digests != UNREADABLE)
+        readable = np.flatnonzero(self.digests[0] != UNREADABLE)
         return self.read(int(readable[0]) if len(readable) else 0).hole is not None
 
 
@@ -176,7 +176,7 @@ class Items(Listing):
         return self.rows.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15)  # Steps by the golden ratio spread evenly.
 
     def own_digests(self) -> NDArray[np.uint64]:
-        return self.source.digests[self.rows]
+        return self.source.digests[0, self.rows]
 
     def skipped(self) -> dict[str, int]:
         return {}

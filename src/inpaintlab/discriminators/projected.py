@@ -35,7 +35,9 @@ def _head(inputs: int, width: int) -> nn.Sequential:
 
 
 class Projected(Discriminator):
-    """Gives a map of logits for each of `layers`. A run passes its `pretrained` settings."""
+    """Gives a map of logits for each of `layers`."""
+
+    takes_pretrained = True
 
     def __init__(self, network: str, layers: Sequence[str], width: int = 32, pretrained: Files | None = None) -> None:
         super().__init__()

@@ -7,10 +7,12 @@ from inpaintlab.storage.records import abridge
 
 
 def cautions(results: Mapping[str, Any]) -> Iterator[str]:
-    if count := results.get("trained_on"):
-        yield f"the model was trained on {count:,} of the {results['n']:,} scored images"
-    if results.get("trained_on_is_complete") is False:
-        yield "not all of the model's training images are known, so some may be among the scored ones"
+    is_complete = results.get("trained_on_is_complete", True)
+    if count := results.get("trained_on") or results.get("trained_on_at_least"):
+        least = "" if is_complete else "at least "
+        yield f"the model was trained on {least}{count:,} of the {results['n']:,} scored images"
+    elif not is_complete:
+        yield "not all of the model's training images can be compared with the scored ones, so some may be among them"
     if count := results.get("empty_masks"):
         yield f"{count:,} empty masks are left out"
     unchanged = results.get("same_as_original", [])

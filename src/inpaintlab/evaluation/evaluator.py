@@ -1,8 +1,8 @@
 """Streams the cases through a generator and the scorers, on one device or several."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from collections.abc import Sequence
+from contextlib import closing
 from dataclasses import dataclass, field
 from itertools import groupby
 
@@ -27,7 +27,7 @@ from inpaintlab.images.sizes import Size, sides
 from inpaintlab.inference.filling import Filler, cpu_batch_size
 from inpaintlab.inference.noise import Repeatable
 from inpaintlab.layers.layout import to_tokens
-from inpaintlab.layers.precision import full_precision
+from inpaintlab.layers.precision import full_precision, matmul_precision
 from inpaintlab.masks.combining import hole_ratio
 from inpaintlab.metrics.pixel import mean_errors
 from inpaintlab.metrics.texture import Moments
@@ -64,17 +64,6 @@ def with_holes(scores: Sequence[Score]) -> list[Score]:
 
 def worst(scores: Sequence[Score]) -> list[Score]:
     return sorted(with_holes(scores), key=lambda score: (-score.error, score.index))[:WORST_PICTURES]
-
-
-@contextmanager
-def true_fp32() -> Iterator[None]:
-    """Training turns TF32 on, and scores must not depend on it."""
-    matmul, convolution = torch.backends.cuda.matmul.allow_tf32, torch.backends.cudnn.allow_tf32
-    torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = False
-    try:
-        yield
-    finally:
-        torch.backends.cuda.matmul.allow_tf32, torch.backends.cudnn.allow_tf32 = matmul, convolution
 
 
 def _rank_of_ranks() -> tuple[int, int]:
@@ -121,7 +110,7 @@ class Evaluator:
         self.scorers.to(device)
 
     def add(self, batch: list[Case], generator: nn.Module | None, device: torch.device) -> None:
-        with torch.no_grad(), true_fp32(), full_precision(device):
+        with torch.no_grad(), matmul_precision("ieee"), full_precision(device):
             for _, same_size in groupby(batch, lambda case: case.image.shape):
                 new = in_parts_that_fit(self._score, list(same_size), generator, device, self._caches)
                 self._scores += new

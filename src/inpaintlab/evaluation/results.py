@@ -1,5 +1,6 @@
 """From the cases' scores to `results.json`, `per_image.csv` and the pictures."""
 
+import logging
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -8,21 +9,25 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
-from inpaintlab.data.recorded import TrainingImages
+from inpaintlab.data.training_images import TrainingImages
 from inpaintlab.errors import InpaintlabError
+from inpaintlab.evaluation.cautions import cautions
 from inpaintlab.evaluation.evaluator import FIRST_PICTURES, PICTURE_SIDE, Evaluator, Score, with_holes, worst
 from inpaintlab.evaluation.scorers import Scorers
-from inpaintlab.images.contents import among, file_digests
 from inpaintlab.images.pictures import grid, save_png
 from inpaintlab.images.sizes import Size, sides
 from inpaintlab.metrics.texture import texture_distance
 from inpaintlab.progress import waiting
+from inpaintlab.runs.folder import PICTURES
 from inpaintlab.storage.atomic import write_json, write_text
+from inpaintlab.storage.ownership import matching
 from inpaintlab.storage.records import FORMAT_VERSION, digest
 from inpaintlab.storage.tables import write_table
 
 RESAMPLES, RESAMPLES_AT_ONCE = 1000, 20
 SUSPECT_SHARE = 0.03  # Of a prediction's known pixels, changed greatly.
+
+log = logging.getLogger(__name__)
 
 Bands = Sequence[Sequence[float]]
 
@@ -97,8 +102,8 @@ def describe_protocol(evaluator: Evaluator, scores: Sequence[Score]) -> dict[str
 
 def _trained_on(evaluator: Evaluator, scores: Sequence[Score], training: TrainingImages) -> dict[str, Any]:
     images = evaluator.cases.images.select(np.unique([score.index for score in scores]))
-    count = int(among(file_digests(images, thorough=True), training.digests).sum())
-    return {"trained_on": count, "trained_on_is_complete": training.complete}
+    count, is_all = training.count_among(images)
+    return {"trained_on": count if is_all else None, "trained_on_is_complete": is_all, "trained_on_at_least": count}
 
 
 def _suspects(scores: Sequence[Score]) -> dict[str, list[str]]:
@@ -140,9 +145,8 @@ def describe_results(
 
 
 def write_results(folder: Path, results: Mapping[str, Any], scores: Sequence[Score]) -> None:
-    """results.json comes last, so the rest is there whenever it is."""
+    """Write the results. per_image.csv comes first and marks the rest as ours. results.json comes last."""
     (folder / "results.json").unlink(missing_ok=True)
-    pictures = _write_pictures(folder / "pictures", with_holes(scores))
     rows = [
         {"image": score.name, "mask_set": score.mask_set, "hole_ratio": score.hole_ratio}
         | {name: value if score.hole_ratio else None for name, value in score.values.items()}
@@ -150,6 +154,7 @@ def write_results(folder: Path, results: Mapping[str, Any], scores: Sequence[Sco
     ]
     write_table(folder / "per_image.csv", rows)
     write_text(folder / "case_ids.txt", "".join(f"{digest([score.image_id, score.mask_id])}\n" for score in scores))
+    pictures = _write_pictures(folder / "pictures", with_holes(scores))
     write_json(folder / "results.json", {**results, "pictures": pictures})
 
 
@@ -161,7 +166,7 @@ def sample_sheet(scores: Sequence[Score], size: Size) -> Image.Image:
 
 def _write_pictures(folder: Path, scores: Sequence[Score]) -> dict[str, list[dict[str, str]]]:
     """Strips of masked, filled and original: the first images under the last mask set, and the worst cases."""
-    for stale in [*folder.glob("first-*.png"), *folder.glob("worst-*.png")]:
+    for stale in matching(folder.parent, [PICTURES]):
         stale.unlink()
     first = [score for score in scores if score.index < FIRST_PICTURES and score.mask_set == scores[-1].mask_set]
     listed: dict[str, list[dict[str, str]]] = {"first": [], "worst": []}
@@ -174,3 +179,20 @@ def _write_pictures(folder: Path, scores: Sequence[Score]) -> dict[str, list[dic
             save_png(grid([[np.asarray(panel) for panel in panels]]), folder / f"{kind}-{number}.png")
             listed[kind].append({"image": score.name, "mask_set": score.mask_set})
     return listed
+
+
+def log_results(results: dict[str, Any], folder: Path) -> None:
+    """Print the scores of each mask set and band, and what a reader must know before trusting them."""
+    groups: dict[str, Any] = {}
+    for name, mask_set in results["mask_sets"].items():
+        groups |= {name: mask_set} | {f"{name} {band}": group for band, group in mask_set["bands"].items()}
+    for name, group in groups.items():
+        values = [
+            f"{metric} {'n/a' if value is None else f'{value:.4g}'}" for metric, value in group["metrics"].items()
+        ]
+        log.info("  ".join([f"{name} (n={group['n']:,})", *values]))
+    for metric, reason in results["unavailable"].items():
+        log.info(f"{metric} is not available: {reason}")
+    for caution in cautions(results):
+        log.warning(caution)
+    log.info(f"Results: {folder / 'results.json'} (protocol {results['protocol_id']})")

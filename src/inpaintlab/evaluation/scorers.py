@@ -8,6 +8,9 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from inpaintlab.builders import build
+from inpaintlab.components import targets_in
+from inpaintlab.config.schema import Protocol
 from inpaintlab.errors import InpaintlabError, naming
 from inpaintlab.features.embeddings import DINOv2, Inception
 from inpaintlab.features.pretrained import Files, weights_id
@@ -17,6 +20,8 @@ from inpaintlab.metrics.lpips import LPIPS
 from inpaintlab.metrics.pixel import pixel_metrics
 from inpaintlab.metrics.texture import HoleVectors
 from inpaintlab.outputs import described
+from inpaintlab.randomness import seeded
+from inpaintlab.runs.code import CodeReader, loaded_copies
 from inpaintlab.storage.records import digest
 
 EMBEDDINGS = {"inception": Inception, "dinov2": DINOv2}
@@ -27,6 +32,7 @@ class Extra(NamedTuple):
 
     metric: Any
     settings: dict[str, Any]
+    code: str = ""  # Its fingerprint.
 
     @property
     def is_over_sets(self) -> bool:
@@ -50,10 +56,10 @@ class Scorers(nn.Module):
             self.weight_ids["texture"] = weights_id(self.hole_vectors)
         self.extra_sets = [name for name, extra in self.extras.items() if extra.is_over_sets]
         self.extra_networks = nn.ModuleList()
-        for name, (metric, settings) in self.extras.items():
+        for name, (metric, settings, code) in self.extras.items():
             is_network = isinstance(metric, nn.Module)
             self.extra_networks.extend([metric.eval()] if is_network else [])
-            self.weight_ids[name] = digest([settings, weights_id(metric) if is_network else None])
+            self.weight_ids[name] = digest([settings, code, weights_id(metric) if is_network else None])
 
     def paired(self, output: Tensor, target: Tensor, mask: Tensor) -> dict[str, list[float]]:
         values = pixel_metrics(output, target, mask, self.metrics)
@@ -91,3 +97,15 @@ class Scorers(nn.Module):
         if not values[inputs[-1].flatten(1).any(1).to(values.device)].isfinite().all():  # Empty masks are left out.
             raise InpaintlabError(f"The metric {name} is not finite for some image")
         return values
+
+
+def build_scorers(metrics: Sequence[str], protocol: Protocol, pretrained: Any) -> Scorers:
+    """Load what some metrics need. They may include the protocol's extra ones."""
+    extras = {}
+    for name, entry in (protocol.extra_metrics or {}).items():
+        if name in metrics:
+            with seeded([0]):
+                metric = build(entry.component, f"protocol.extra_metrics.{name}")
+            code = CodeReader(loaded_copies()).fingerprint(targets_in(entry.component))
+            extras[name] = Extra(metric, entry.model_dump(), code)
+    return Scorers(metrics, pretrained, extras)

@@ -1,25 +1,18 @@
-"""Filled images that come from no generator of ours, and the inputs that another model needs."""
+"""Filled images that come from no generator of ours."""
 
 from pathlib import Path
 
 import cv2
 import numpy as np
-from PIL import Image
 
 from inpaintlab.errors import InpaintlabError
 from inpaintlab.evaluation.cases import Case, Cases
 from inpaintlab.images.decoding import Pixels, read_photo, size_text
-from inpaintlab.images.index import key_of
 from inpaintlab.images.listing import Listing, list_images
 from inpaintlab.images.pairing import Partners
-from inpaintlab.images.pictures import save_png
 from inpaintlab.storage.records import abridge
 
 RADIUS = 3
-
-
-def _hidden(case: Case) -> Pixels:
-    return np.where(case.hole[..., None], np.uint8(0), case.image)
 
 
 def mean(case: Case) -> Pixels:
@@ -47,6 +40,7 @@ class Predictions:
     def __init__(self, folder: Path, cases: Cases, originals: Listing) -> None:
         """The cases' images may be a sample of all the `originals`."""
         self.partners, scored = {}, set(cases.images.names())
+        self.value_range = originals.value_range
         for mask_set in cases.mask_sets:
             if len(cases.mask_sets) > 1 and not (folder / mask_set).is_dir():
                 raise InpaintlabError(
@@ -69,23 +63,10 @@ class Predictions:
 
     def __call__(self, case: Case) -> Pixels:
         path = self.partners[case.mask_set].only(case.name, case.path)
-        filled = np.asarray(read_photo(path))
+        filled = np.asarray(read_photo(path, value_range=self.value_range))
         if filled.shape != case.image.shape:
             raise InpaintlabError(
                 f"{path} is {size_text(filled.shape)}, but {case.path} is scored at {size_text(case.image.shape)}. "
                 "Predictions are never resized; image_size sets the size of the originals."
             )
         return filled
-
-
-class InputWriter:
-    """Writes `images/`, `masked/<set>/` and `masks/<set>/`, in which white is the hole."""
-
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
-
-    def __call__(self, case: Case) -> None:
-        name = f"{key_of(case.name)}.png"
-        save_png(Image.fromarray(case.image), self.folder / "images" / f"{key_of(case.photo_name)}.png")
-        save_png(Image.fromarray(_hidden(case)), self.folder / "masked" / case.mask_set / name)
-        save_png(Image.fromarray(case.hole.view(np.uint8) * 255), self.folder / "masks" / case.mask_set / name)

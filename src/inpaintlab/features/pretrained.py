@@ -1,12 +1,12 @@
 """Finding and reading pretrained weights. Nothing is ever substituted for missing ones."""
 
 import hashlib
-import pickle
-from collections.abc import Collection, Mapping
+import logging
+import re
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 import torch
-from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
@@ -19,10 +19,19 @@ HUB_MODELS = {
     "resnet50": "timm/resnet50.a1_in1k",
     "dinov2": "facebook/dinov2-small",
 }
+# The commits that were tested. VGG-19 has none, and follows its main branch until it is in the cache.
+HUB_REVISIONS = {
+    "vgg16": "b8d8aa2dd860af9233c8c67385a8097fd6c35d3f",
+    "resnet18": "491b427b45c94c7fb0e78b5474cc919aff584bbf",
+    "resnet50": "767268603ca0cb0bfe326fa87277f19c419566ef",
+    "dinov2": "ed25f3a31f01632728cabb09d1542f84ab7b0056",
+}
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 REMEDIES = {"vgg19": ", or train with vgg=vgg16"}
 
 Files = Mapping[str, str | None]  # The `pretrained` settings: a file for a network, or None to download.
+
+log = logging.getLogger(__name__)
 
 
 def weights_file(name: str, files: Files) -> Path:
@@ -44,11 +53,8 @@ def weights_file(name: str, files: Files) -> Path:
 
 def _download(name: str) -> Path:
     if name in HUB_MODELS:
-        from huggingface_hub import hf_hub_download
-
-        if name == "dinov2":
-            hf_hub_download(HUB_MODELS[name], "config.json")
-        return Path(hf_hub_download(HUB_MODELS[name], "model.safetensors"))
+        filenames = ["model.safetensors", "config.json"] if name == "dinov2" else ["model.safetensors"]
+        return _hub_snapshot(HUB_MODELS[name], HUB_REVISIONS.get(name, "main"), filenames) / filenames[0]
 
     from torch_fidelity.feature_extractor_inceptionv3 import URL_INCEPTION_V3
     from torchvision.models import AlexNet_Weights
@@ -61,14 +67,52 @@ def _download(name: str) -> Path:
     return path
 
 
+def _hub_snapshot(repository: str, revision: str, filenames: Sequence[str]) -> Path:
+    """Return the folder in the Hub's cache that holds these files. The Hub is asked only if the cache lacks one."""
+    from huggingface_hub import hf_hub_download
+
+    if cached := _cached_snapshot(repository, revision, filenames):
+        return cached
+    try:
+        paths = [hf_hub_download(repository, filename, revision=revision) for filename in filenames]
+    except Exception:
+        if not (cached := _cached_snapshot(repository, "main", filenames)):  # What releases without a pin downloaded.
+            raise
+        log.warning(f"{repository} could not be downloaded at {revision[:8]}, so the cached {cached.name[:8]} is used.")
+        return cached
+    return Path(paths[0]).parent
+
+
+def _cached_snapshot(repository: str, revision: str, filenames: Sequence[str]) -> Path | None:
+    from huggingface_hub import try_to_load_from_cache
+
+    paths = [try_to_load_from_cache(repository, filename, revision=revision) for filename in filenames]
+    return Path(str(paths[0])).parent if all(isinstance(path, str) for path in paths) else None
+
+
 def read_tensors(path: Path) -> dict[str, Tensor]:
-    """Runs no code from the file."""
+    """Read a safetensors file or one that `torch.save` wrote, without running code from it."""
     try:
         if path.suffix == ".safetensors":
             return load_file(path)
         return dict(torch.load(path, map_location="cpu", weights_only=True))
-    except (OSError, RuntimeError, EOFError, TypeError, KeyError, SafetensorError, pickle.UnpicklingError) as error:
-        raise InpaintlabError(f"{path} is damaged, or holds more than plain tensors") from error
+    except Exception as error:  # A pickle that is cut short can raise almost anything.
+        raise InpaintlabError(f"{path} {_why_unreadable(path, error)}") from error
+
+
+def _why_unreadable(path: Path, error: Exception) -> str:
+    """Say what a failure of `read_tensors` means. torch's own message advises loading the file unsafely."""
+    if isinstance(error, (PermissionError, IsADirectoryError, FileNotFoundError)):
+        return f"cannot be read: {error.strerror or error}"
+    if "legacy .tar format" in str(error) and path.read_bytes().strip(b"\0"):  # Zeros alone are a tar file too.
+        return (
+            "is in PyTorch's legacy tar format, which torch cannot read without running code from the file. "
+            "torchvision's current downloads are in a newer format. If you trust this file, convert it in Python: "
+            "torch.save(torch.load(OLD, weights_only=False), NEW)"
+        )
+    if found := re.search(r"GLOBAL (\S+)", str(error)):
+        return f"holds more than plain tensors: it names {found[1]}, and loading that could run code"
+    return "is damaged, or holds more than plain tensors"
 
 
 def load_part(network: nn.Module, path: Path, name: str) -> None:

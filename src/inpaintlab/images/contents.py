@@ -18,6 +18,7 @@ from numpy.typing import NDArray
 from inpaintlab import progress
 from inpaintlab.images.copies import cache_file
 from inpaintlab.images.listing import Listing
+from inpaintlab.images.stamps import is_stamped
 from inpaintlab.storage.atomic import replacing
 from inpaintlab.storage.records import digest
 
@@ -27,8 +28,9 @@ UNREADABLE, EMPTY = 0, 1  # In place of a digest. Such a file is nobody's duplic
 CHECKED_AT_ONCE = 50_000  # Asking for the times of more files than this would hold up a start.
 SPOT_CHECKS = 2_000
 CHUNK, SAVED_EVERY, READERS = 500, 200_000, 4
+CONTENTS = np.dtype([("digest", np.uint64), ("is_result", bool)])
 
-_of_listing: dict[int, Digests] = {}  # A listing stands for one look at its folder, and so do its digests.
+_of_listing: dict[int, NDArray] = {}  # A listing stands for one look at its folder, and so do its digests.
 
 
 @dataclass
@@ -38,7 +40,7 @@ class _Cache:
     index_id: NDArray
     keys: NDArray[np.uint64]
     stamps: NDArray[np.int64]
-    digests: Digests
+    contents: NDArray
     checked: NDArray[np.bool_]  # Since the index was last rebuilt.
 
 
@@ -50,15 +52,27 @@ def file_digests(images: Listing, thorough: bool = False) -> Digests:
     """
     if (own := images.own_digests()) is not None:
         return own
+    return np.ascontiguousarray(_contents(images, thorough)["digest"])
+
+
+def without_results(images: Listing) -> Listing:
+    """Leave out the results of `predict` that lie among a folder's photos. A folder of results alone is meant."""
+    if images.list_file:
+        return images
+    is_result = _contents(images, thorough=False)["is_result"]
+    return images if is_result.all() else images.without(is_result, "results of `predict`")
+
+
+def _contents(images: Listing, thorough: bool) -> NDArray:
     if thorough or id(images) not in _of_listing:
         _of_listing[id(images)] = _look_up(images, thorough)
         weakref.finalize(images, _of_listing.pop, id(images), None)
     return _of_listing[id(images)]
 
 
-def _look_up(images: Listing, thorough: bool) -> Digests:
+def _look_up(images: Listing, thorough: bool) -> NDArray:
     source = (images.list_file or images.folder).resolve()
-    path = cache_file(images.folder, f"{digest(os.fsencode(source))}-contents-v1.npz")
+    path = cache_file(images.folder, f"{digest(os.fsencode(source))}-contents-v2.npz")
     cache, suspects = _load(path, images), images
     if not thorough and len(images) > CHECKED_AT_ONCE:
         chosen = ~cache.checked[images.rows]
@@ -72,12 +86,18 @@ def _look_up(images: Listing, thorough: bool) -> Digests:
         with FileLock(path.with_suffix(".lock")):
             cache = _load(path, images)  # Another process may have done the work meanwhile.
             _update(cache, path, suspects, stamps)
-    return cache.digests[images.rows]
+    return cache.contents[images.rows]
 
 
 def contents_id(images: Listing, thorough: bool = False) -> str:
-    """Of the images' names and bytes, wherever their folder lies. Names count: they decide order and masks."""
-    return digest(images.hashes().tobytes() + file_digests(images, thorough).tobytes())
+    """Of the images' names and bytes, wherever their folder lies. Names and stated pairs decide order and masks."""
+    pairs = ((Path(photo).stem, mask) for photo, mask in images.stated_pairs())
+    crossed = "".join(sorted(f"{photo}:{mask}\n" for photo, mask in pairs if not Path(mask).name.startswith(photo)))
+    return digest(images.hashes().tobytes() + file_digests(images, thorough).tobytes() + os.fsencode(crossed))
+
+
+def digest_of(content: bytes) -> int:
+    return int.from_bytes(hashlib.sha256(content).digest()[:8])
 
 
 def among(digests: Digests, others: Digests) -> NDArray[np.bool_]:
@@ -93,7 +113,7 @@ def _load(path: Path, images: Listing) -> _Cache:
     rows = len(images.table)
     keys = np.frombuffer(images.table["hash"].buffers()[1], np.uint64, rows)
     index_id = np.array([rows, zlib.crc32(images.table["name"].buffers()[2])])
-    fresh = _Cache(index_id, keys, np.zeros(rows, np.int64), np.zeros(rows, np.uint64), np.zeros(rows, bool))
+    fresh = _Cache(index_id, keys, np.zeros(rows, np.int64), np.zeros(rows, CONTENTS), np.zeros(rows, bool))
     try:
         with np.load(path) as arrays:
             stored = _Cache(**arrays)
@@ -104,7 +124,7 @@ def _load(path: Path, images: Listing) -> _Cache:
     order = np.argsort(stored.keys)
     # A new name takes a neighbour's entry, whose stamp will not fit it.
     earlier = order[stored.keys[order].searchsorted(keys).clip(max=len(order) - 1)]
-    fresh.stamps, fresh.digests = stored.stamps[earlier], stored.digests[earlier]
+    fresh.stamps, fresh.contents = stored.stamps[earlier], stored.contents[earlier]
     return fresh
 
 
@@ -116,9 +136,9 @@ def _update(cache: _Cache, path: Path, images: Listing, stamps: NDArray[np.int64
     jobs = (delayed(_read)(images.select(chunk)) for chunk in chunks)
     results = Parallel(min(READERS, len(chunks) or 1), prefer="threads", return_as="generator")(jobs)
     with progress.bar(None, "indexing contents", len(stale), unit="file") as bar:
-        for number, (chunk, digests) in enumerate(zip(chunks, results, strict=True), start=1):
-            rows = images.rows[chunk]
-            cache.digests[rows], cache.checked[rows] = digests, digests != UNREADABLE
+        for number, (chunk, contents) in enumerate(zip(chunks, results, strict=True), start=1):
+            rows, digests = images.rows[chunk], contents["digest"]
+            cache.contents[rows], cache.checked[rows] = contents, digests != UNREADABLE
             cache.stamps[rows] = np.where(digests == UNREADABLE, 0, stamps[chunk])
             bar.update(len(chunk))
             if number * CHUNK % SAVED_EVERY == 0:  # A job that is stopped now keeps what it has read.
@@ -157,13 +177,13 @@ def _stamps(images: Listing) -> NDArray[np.int64]:
     return np.fromiter(map(stamp, _paths(images), map(int, images.hashes())), np.int64, len(images))
 
 
-def _read(images: Listing) -> Digests:
-    digests = np.full(len(images), UNREADABLE, np.uint64)
+def _read(images: Listing) -> NDArray:
+    contents = np.zeros(len(images), CONTENTS)  # Unreadable, until read.
     for row, path in enumerate(_paths(images)):
         try:
             with open(path, "rb", buffering=0) as file:  # noqa: PTH123
                 content = file.read()
         except OSError:
             continue
-        digests[row] = int.from_bytes(hashlib.sha256(content).digest()[:8]) if content else EMPTY
-    return digests
+        contents[row] = digest_of(content) if content else EMPTY, is_stamped(content)
+    return contents

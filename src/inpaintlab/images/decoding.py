@@ -8,12 +8,22 @@ from typing import IO
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, TiffImagePlugin, UnidentifiedImageError
+from PIL import Image, ImageSequence, TiffImagePlugin, UnidentifiedImageError
 
 from inpaintlab.errors import InpaintlabError
-from inpaintlab.images.depth import SAMPLES, Tag, deep_grey, is_garbled_by_pillow, stand_in, tiff_stand_in
+from inpaintlab.images.depth import (
+    SAMPLES,
+    Tag,
+    deep_colour,
+    deep_grey,
+    is_garbled_by_pillow,
+    refuse_extra_bands,
+    stand_in,
+    tiff_stand_in,
+)
 from inpaintlab.images.formats import MAX_PIXELS
 from inpaintlab.images.sizes import Size, sides
+from inpaintlab.images.value_range import ValueRange, stretched
 
 Pixels = NDArray[np.uint8]
 
@@ -59,11 +69,24 @@ def _open(source: Path | IO[bytes], stack: ExitStack) -> Image.Image:
         if file.read(4) not in TiffImagePlugin.PREFIXES:
             raise
         return tiff_stand_in(file)
+    require_one_picture(image)
     if image.format == "PNG" and image.mode == "L" and "transparency" in image.info:
         # Pillow scales grey of 2 and 4 bits to 8, and not its transparent level.
         white = {"L;2": 3, "L;4": 15}.get(str(image.tile[0].args), 255)
         image.info["transparency"] *= 255 // white if image.info["transparency"] <= white else 1
     return stand_in(image) if is_garbled_by_pillow(image) else image
+
+
+def require_one_picture(image: Image.Image) -> None:
+    """Raise ValueError for a TIFF with bands or pages that Pillow would drop. Previews do not count."""
+    if isinstance(image, TiffImagePlugin.TiffImageFile):
+        refuse_extra_bands(image.tag_v2)
+        if image.is_animated:
+            current = image.tell()
+            is_preview = [page.getexif().get(Tag.NewSubfileType, 0) & 1 for page in ImageSequence.Iterator(image)]
+            image.seek(current)
+            if is_preview.pop(current) or not all(is_preview):
+                raise ValueError("it has several frames or bands, as pages; save the one to use in a file of its own")
 
 
 def turn_of(image: Image.Image) -> Image.Transpose | None:
@@ -87,13 +110,20 @@ def to_rgb(image: Image.Image) -> Image.Image:
     return image if image.mode == "RGB" else image.convert("RGB")
 
 
-def read_photo(source: Path | IO[bytes], at_least: int | None = None, name: object = None) -> Image.Image:
+def read_photo(
+    source: Path | IO[bytes], at_least: int | None = None, name: object = None, value_range: ValueRange = None
+) -> Image.Image:
     """Upright 8-bit RGB. With `at_least`, a JPEG may be decoded smaller, down to that side."""
     with opened(source, name) as image:
         if at_least:
             image.draft("RGB", (at_least, at_least))
+        deep = (deep_colour(image) or deep_grey(image)) if value_range else None
         image.load()
         turn, photo = turn_of(image), to_rgb(image)
+        if deep and value_range:
+            mode = deep.mode.removesuffix("A")
+            levels = np.rint(255 * stretched(deep.values[..., : len(mode)], deep.bits, value_range)).astype(np.uint8)
+            photo = Image.frombytes(mode, levels.shape[1::-1], levels.tobytes()).convert("RGB")
         photo.info.pop(SAMPLES, None)
         if turn is not None:
             photo = photo.transpose(turn)

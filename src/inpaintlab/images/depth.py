@@ -20,6 +20,8 @@ WHITE = 65535
 MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
 SAMPLES = "inpaintlab_samples"  # The key in `Image.info` under which a stand-in carries its full depth.
 
+# Pillow logs an error for a TIFF of many bands, which is then refused with a message of ours.
+logging.getLogger("PIL.TiffImagePlugin").addFilter(lambda record: "More samples" not in record.getMessage())
 # libpng remarks on each interlaced file, which it then decodes correctly.
 logging.getLogger("imagecodecs").addFilter(lambda record: "Interlace handling" not in record.getMessage())
 
@@ -47,6 +49,18 @@ def rescaled(values: NDArray, white: int, new_white: int) -> NDArray[np.uint16]:
     if white != new_white:
         values = (np.minimum(values, white).astype(np.uint32) * new_white + white // 2) // white
     return values.astype(np.uint16)
+
+
+def refuse_extra_bands(tags: Any) -> None:
+    """Raise ValueError if a TIFF's tags state more than its colours and one alpha, as satellite images do."""
+    bands = tags.get(Tag.SamplesPerPixel, 1)
+    colours = 1 if (kind := tags.get(Tag.PhotometricInterpretation)) in (0, 1, 3) else 4 if kind == 5 else 3
+    is_unnamed = tifffile.EXTRASAMPLE.UNSPECIFIED in np.atleast_1d(tags.get(Tag.ExtraSamples, ()))
+    if bands > colours + (not is_unnamed):
+        raise ValueError(
+            f"it has {bands} bands, of which its tags name {colours} as the picture. Extra bands are not supported; "
+            "save the bands to use as grey or RGB"
+        )
 
 
 def deep_grey(image: Image.Image) -> Samples | None:
@@ -140,15 +154,16 @@ def _tiff_samples(file: IO[bytes]) -> Samples:
         page = tiff.pages.first
         if page.imagewidth * page.imagelength > MAX_PIXELS:
             raise Image.DecompressionBombError
+        refuse_extra_bands({tag.code: tag.value for tag in page.tags})
         mode = {0: "L", 1: "L", 2: "RGB", 5: "CMYK"}.get(page.photometric)
-        if mode is None or page.dtype not in (np.uint8, np.uint16) or not len(mode) <= page.samplesperpixel <= 8:
+        if mode is None or page.dtype not in (np.uint8, np.uint16) or page.samplesperpixel < len(mode):
             raise ValueError(f"a TIFF of {page.samplesperpixel} {page.dtype} samples a pixel is no picture we can read")
         if sum(not other.is_reduced for other in tiff.pages) > 1:
             raise ValueError("it has several frames")
         planes = page.asarray(squeeze=False)[:, 0]  # (separate planes, H, W, interleaved samples)
         stored, white = np.concatenate(list(planes), 2), 2**page.bitspersample - 1
         alpha = page.extrasamples[0] if page.extrasamples else None
-        has_alpha = mode != "CMYK" and stored.shape[2] > len(mode) and alpha != tifffile.EXTRASAMPLE.UNSPECIFIED
+        has_alpha = mode != "CMYK" and stored.shape[2] > len(mode)
         samples = Samples.of(stored[..., : len(mode) + has_alpha], white, mode + "A" * has_alpha)
         colour = samples.values[..., : len(mode)]
         if page.photometric == tifffile.PHOTOMETRIC.MINISWHITE:

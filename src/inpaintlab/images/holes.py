@@ -33,6 +33,8 @@ def hole_of_image(image: Image.Image, hole: str | MaskRule, threshold: float | N
     """Raises ValueError where the picture does not say which pixels are the hole."""
     rule, is_lossy = MaskRule.of(hole), image.format in ("JPEG", "MPO", "AVIF", "HEIF")
     image = upright(image)
+    if image.mode == "1" and not image.has_transparency_data:
+        return hole_of_levels(np.asarray(image), rule, threshold)
     alpha = np.asarray(image.convert("RGBA").getchannel("A")) if image.has_transparency_data else None
     if rule.labels:
         indices = np.asarray(image.getchannel(0)) if image.mode in ("P", "PA") else None
@@ -51,7 +53,10 @@ def hole_of_image(image: Image.Image, hole: str | MaskRule, threshold: float | N
 def hole_of_levels(levels: NDArray, hole: str | MaskRule, threshold: float | None = None) -> Hole:
     """The same for an (H, W) array of any type of number."""
     rule, sheet = MaskRule.of(hole), _sheet_of_levels(levels)
-    return _labelled(sheet, rule.labels) if rule.labels else _hole_by_colour(sheet, rule, threshold)
+    labels = rule.labels
+    if levels.dtype.kind in "bf" and sheet.range[1] == 1 == levels.max():  # White is 1 here, and 255 in a file.
+        labels += (1,) * bool({255, "#ffffff"} & set(labels))
+    return _labelled(sheet, labels) if labels else _hole_by_colour(sheet, rule, threshold)
 
 
 def is_photo(image: Image.Image) -> bool:
@@ -63,6 +68,10 @@ def is_photo(image: Image.Image) -> bool:
 
 
 def _sheet_of_levels(levels: NDArray, is_lossy: bool = False) -> Sheet:
+    if levels.dtype.kind == "f" and 0 <= levels.min() <= levels.max() <= 1 and (levels % 1).any():
+        as_bytes = np.rint(levels * np.float32(255))
+        if np.allclose(levels * np.float32(255), as_bytes, rtol=1e-3):  # `to_tensor` has divided the labels by 255.
+            levels = as_bytes.astype(np.uint8)
     if levels.dtype not in (np.uint8, np.uint16):
         is_bytes = levels.dtype.kind in "biu" and 0 <= levels.min() <= levels.max() <= 255
         levels = levels.astype(np.uint8 if is_bytes else np.float64 if levels.itemsize > 4 else np.float32)
@@ -161,6 +170,8 @@ def _hole_by_colour(sheet: Sheet, rule: MaskRule, threshold: float | None = None
     if not 0 <= low <= high < np.inf:
         raise ValueError(f"its values run from {low:g} to {high:g}, and a mask's start at 0; {choose_labels(sheet)}")
     if high <= 1 and sheet.values.ndim == 2:
+        if 0 < high <= 0.5:
+            raise ValueError(f"its values reach only {high:.3g}, and a hole's lie above 0.5; threshold it first")
         marked = sheet.grey > (threshold or 0.5)
     elif high - low < CONTRAST and _contrast(sheet) < (1 if sheet.is_crisp else CONTRAST):
         if sheet.values.min() < WHITE:

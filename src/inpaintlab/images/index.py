@@ -3,11 +3,10 @@
 import hashlib
 import json
 import os
-import re
 import time
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -23,10 +22,7 @@ from inpaintlab.images.layouts import MASK, MASK_NAME, OTHER, PHOTO, masks_folde
 from inpaintlab.storage.atomic import replacing
 from inpaintlab.storage.records import digest
 
-INDEX_VERSION = 2
-# Runs of format 1 recorded the images that these two rules found.
-FORMAT_1_SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".tif", ".tiff", ".bmp")
-FORMAT_1_MASK = re.compile(r"(.+)_mask\d*")
+INDEX_VERSION = 3
 
 
 class Found(NamedTuple):
@@ -34,6 +30,7 @@ class Found(NamedTuple):
     names: list[str]  # Sorted, and relative to the folder.
     stamps: dict[str, list[int]]  # Of the folders that were looked in.
     skipped: dict[str, int]  # By suffix, or "hidden".
+    pairs: Sequence[tuple[str, str]] = ()  # That a table states: a photo's real path, and its mask's name.
 
 
 def key_of(name: str) -> str:
@@ -131,9 +128,8 @@ def _write_index(index: Path, found: Found) -> None:
         "hash": hashes,
         "role": roles,
         "owner": owners,
-        "format_1_role": _format_1_roles(names, hashes),
     }
-    metadata = {"folders": found.stamps, "skipped": found.skipped, "root": str(found.folder)}
+    metadata = {"folders": found.stamps, "skipped": found.skipped, "root": str(found.folder), "pairs": found.pairs}
     table = pa.record_batch(columns, metadata={key: json.dumps(value) for key, value in metadata.items()})
     with replacing(index) as partial, pa.ipc.new_file(str(partial), table.schema) as writer:
         writer.write_batch(table)
@@ -172,15 +168,3 @@ def _roles_and_owners(folder: Path, names: list[str], hashes: NDArray) -> tuple[
             match = MASK_NAME.fullmatch(key)
             owners[row] = hash_of(match[1] if match and key not in photo_keys else key)
     return roles, owners
-
-
-def _format_1_roles(names: list[str], hashes: NDArray) -> NDArray:
-    listed = np.fromiter((name.lower().endswith(FORMAT_1_SUFFIXES) for name in names), bool, len(names))
-    owners = {
-        row: hash_of(match[1])
-        for row, name in enumerate(names)
-        if "_mask" in name and (match := FORMAT_1_MASK.fullmatch(key_of(name)))
-    }
-    is_mask = np.zeros(len(names), bool)
-    is_mask[list(owners)] = np.isin(np.array(list(owners.values()), np.uint64), hashes[listed])
-    return np.where(listed, np.where(is_mask, MASK, PHOTO), OTHER).astype(np.uint8)

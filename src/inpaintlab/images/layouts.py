@@ -24,6 +24,12 @@ def images_and_masks(folder: Path) -> tuple[Path, Path] | None:
     return (images[0], masks[0]) if images and masks else None
 
 
+def written_mask_sets(folder: Path) -> list[Path]:
+    """Return each mask set's folder, if `folder` is the `inputs/` or `inputs/masks/` that `evaluate` writes."""
+    masks = folder if folder.absolute().name == "masks" else folder / "masks"
+    return sorted(path for path in masks.glob("*/") if (masks / ".." / "masked" / path.name).is_dir())
+
+
 def without_images_folder(key: str) -> str:
     *folders, stem = key.split("/")
     return "/".join([*(name for name in folders if name.lower() not in IMAGES_FOLDERS), stem])
@@ -48,7 +54,7 @@ def masks_folders(folder: Path, members: dict[str, list[str]]) -> dict[str, tupl
         depth = len(parent)
         parts = {name: trails[name][depth].lower() for name in below[parent]}
         candidates = [file for name, part in parts.items() if part in MASKS_FOLDERS for file in members[name]]
-        if all(is_photo_file(folder / name) for name in _spread(candidates)):  # A class of photos named "mask".
+        if all(is_photo_file(folder / name) for name in spread(candidates)):  # A class of photos named "mask".
             continue
         for name, part in parts.items():
             role = MASK if part in MASKS_FOLDERS else PHOTO if part in IMAGES_FOLDERS else OTHER
@@ -58,13 +64,13 @@ def masks_folders(folder: Path, members: dict[str, list[str]]) -> dict[str, tupl
 
 def photos_among(folder: Path, named_like_masks: list[str]) -> set[str]:
     """`woman_mask.jpg` may be a photo. All of the files are read only if a sample holds one."""
-    if not any(is_photo_file(folder / name) for name in _spread(named_like_masks)):
+    if not any(is_photo_file(folder / name) for name in spread(named_like_masks)):
         return set()
     return {name for name in named_like_masks if is_photo_file(folder / name)}
 
 
-def _spread(names: Sequence[str]) -> Sequence[str]:
-    return names[:: len(names) // LOOKED_AT + 1]
+def spread(names: Sequence[str], most: int = LOOKED_AT) -> Sequence[str]:
+    return names[:: len(names) // most + 1]
 
 
 def is_photo_file(path: Path) -> bool:

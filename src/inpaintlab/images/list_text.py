@@ -1,41 +1,36 @@
-"""The file names in a list's text: one a line, perhaps with a class after it, or a column of a table."""
+"""Reading the file names in a list: one a line, perhaps with a class after it, or in the columns of a table."""
 
-import codecs
 import csv
+import json
 import re
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from inpaintlab.errors import InpaintlabError
+from inpaintlab.images.annotations import refuse_annotations
 from inpaintlab.images.formats import is_image_name
 
-Reading = Callable[[Iterable[str]], Iterator[str]]
+Exists = Callable[[str], bool]
+Row = tuple[str, ...]
 
 SAMPLED_LINES = 50
 HEADING = re.compile(r"((file|image|img|photo|picture|mask|name|path|id|val|validation|train|test)s?[ _-]?)+", re.I)
+PHOTO_HEADING = re.compile(r"((image|img|photo|picture|file|name|path)s?[ _-]?)+", re.I)
+MASK_HEADING = re.compile(r"mask(?!ed)|label|seg|annot|hole", re.I)
 
 
-def listed_names(path: Path, exists: Callable[[str], bool], masks: bool = False) -> list[str]:
-    """Names with forward slashes. A list is read in the way that finds most of its first files.
-
-    So `scan 2` is a name where that image exists, and a comma separates columns only where it is in no name.
-    """
-    lines = [line for line in map(str.strip, _text(path).splitlines()) if line.strip(',;\t"')]
+def listed_names(path: Path, exists: Exists, masks: bool = False) -> list[tuple[str, str]]:
+    """Return the listed photos or masks. Each comes with "" or, in a table of pairs, with the mask's photo."""
+    refuse_annotations(path)
+    lines = [line for line in map(str.strip, _text(path).splitlines()) if line.strip(',;\t" ')]
     lines = [line for line in lines if line[0] != "#" or exists(_name(line))]
-    sample = lines[:SAMPLED_LINES]
-
-    def merit(reading: Reading) -> tuple[int, int, bool]:
-        names = list(reading(sample))
-        found = [name for name in names if name and exists(name)]
-        is_of_masks = "mask" in "".join(names[:2]).lower()
-        # A column of row numbers may find files too. Where nothing is found, the message should quote file names.
-        return sum(map(is_image_name, found or names)) + len(found), len(found), is_of_masks == masks
-
     try:
-        names = list(filter(None, max(_readings(sample), key=merit)(lines)))
+        rows = _rows(lines, exists)
     except csv.Error as error:
         raise InpaintlabError(f"Cannot read {path} as a table: {error}") from error
-    names = names[_heading_lines(names[:SAMPLED_LINES], exists) :]
+    start = _heading_lines(rows[:SAMPLED_LINES], exists)
+    wanted, photos = _columns(path, rows[start - 1] if start else (), rows[start:], exists, masks)
+    names = [(row[wanted], _cell(row, photos)) for row in rows[start:] if _cell(row, wanted)]
     if not names:
         raise InpaintlabError(f"{path} lists no images")
     return names
@@ -44,7 +39,7 @@ def listed_names(path: Path, exists: Callable[[str], bool], masks: bool = False)
 def _text(path: Path) -> str:
     try:
         content = path.read_bytes()
-        return content.decode("utf-16" if content[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE) else "utf-8-sig")
+        return content.decode(json.detect_encoding(content))  # It follows a byte order mark.
     except OSError as error:
         raise InpaintlabError(f"Cannot read {path}: {error.strerror}") from error
     except UnicodeDecodeError as error:
@@ -52,7 +47,7 @@ def _text(path: Path) -> str:
 
 
 def _name(text: str) -> str:
-    """Without quotes, and without a class that follows a whole file name."""
+    """Strip the quotes, and a class that follows a whole file name."""
     if text[-1:].isdigit():
         name = _without_class(text)
         text = name if is_image_name(name.rstrip("\"'")) else text
@@ -66,26 +61,56 @@ def _without_class(line: str) -> str:
     return parts[0] if len(parts) == 2 and parts[1].lstrip("-").isdigit() else line
 
 
-def _readings(sample: list[str]) -> Iterator[Reading]:
-    """The plainest first, as it wins a tie."""
-    yield lambda lines: map(_name, lines)
-    if all(_without_class(line) != line for line in sample):
-        yield lambda lines: (_name(_without_class(line)) for line in lines)
-    for delimiter in ",;\t ":
-        for column in range(max(map(len, csv.reader(sample, delimiter=delimiter)), default=0)):
-            if delimiter != " " or all(any(map(is_image_name, line.split()[column:][:1])) for line in sample[1:]):
-                yield _column(delimiter, column)
+def _cell(row: Row, column: int | None) -> str:
+    return row[column] if column is not None and column < len(row) else ""
 
 
-def _column(delimiter: str, column: int) -> Reading:
-    def read(lines: Iterable[str]) -> Iterator[str]:
-        for row in csv.reader(lines, delimiter=delimiter, skipinitialspace=True):
-            yield _name(row[min(column, len(row) - 1)].strip())
+def _rows(lines: list[str], exists: Exists) -> list[Row]:
+    """Split the lines into cells, unless they name files as they stand. So `scan 2` and `a, b.jpg` can be names."""
 
-    return read
+    def split(text: Iterable[str], delimiter: str, strict: bool = False) -> Iterator[Row]:
+        for row in csv.reader(text, delimiter=delimiter, skipinitialspace=True, strict=strict):
+            yield tuple(_name(cell.strip()) for cell in row)
+
+    sample = lines[:SAMPLED_LINES]
+    if not any(exists(_name(line)) for line in sample):
+        for delimiter in "\t;,":
+            if any(exists(cell) for row in split(sample, delimiter) for cell in row if cell):
+                return list(split(lines, delimiter, strict=True))
+        if any(is_image_name(row[0]) and exists(row[0]) for row in split(sample, " ")):
+            return list(split(lines, " ", strict=True))
+        lines = list(map(_without_class, lines))
+    return [(_name(line),) for line in lines]
 
 
-def _heading_lines(names: list[str], exists: Callable[[str], bool]) -> int:
-    """A header stands above the first file name. Among names without a suffix, only its words tell it."""
-    first = next((index for index, name in enumerate(names) if is_image_name(name) or exists(name)), 0)
-    return first if first and (is_image_name(names[first]) or HEADING.fullmatch(names[first - 1])) else 0
+def _heading_lines(rows: list[Row], exists: Exists) -> int:
+    """Count the lines above the first file name. Among names without a suffix, only its words tell a header."""
+    first = next((i for i, row in enumerate(rows) if any(is_image_name(c) or (c and exists(c)) for c in row)), 0)
+    above = [cell for row in rows[:first] for cell in row]
+    if any(re.fullmatch(r"\S+/\S+", cell) for cell in above):  # The path of a missing file.
+        return 0
+    return first if first and (any(map(is_image_name, rows[first])) or any(map(HEADING.fullmatch, above))) else 0
+
+
+def _columns(path: Path, header: Row, rows: list[Row], exists: Exists, masks: bool) -> tuple[int, int | None]:
+    """Return the column to read and, where that holds the masks of a table of pairs, the column of their photos."""
+    width = max(map(len, rows), default=1)
+    if width == 1:
+        return 0, None
+    header = header if len(header) >= len(rows[0]) else ()  # A title, or names that would not line up.
+    files = [i for i in range(width) if any(is_image_name(_cell(row, i)) for row in rows)]
+    found = [i for i in range(width) if any(_cell(row, i) and exists(row[i]) for row in rows[:SAMPLED_LINES])]
+    # A column of numbers or classes may find files by chance, so beside whole file names it needs a heading.
+    files = sorted({*files, *(i for i in found if not files or HEADING.fullmatch(_cell(header, i)))})
+    of_masks = [i for i in files if MASK_HEADING.search(_cell(header, i))]
+    if len(files) == 1 and (masks or not of_masks):
+        return files[0], None
+    named = [i for i in files if PHOTO_HEADING.fullmatch(_cell(header, i))]
+    of_masks = of_masks or [i for i in files if i not in named and "mask" in _cell(rows[0], i).lower()]
+    of_photos = named or [i for i in files if i not in of_masks]
+    if len(of_photos) != 1 or (masks and len(of_masks) != 1):
+        raise InpaintlabError(
+            f"{path} does not say which of its columns holds the {'masks of which photos' if masks else 'photos'}. "
+            "Put one name on each line, or head the columns `image` and `mask`."
+        )
+    return (of_masks[0], of_photos[0]) if masks else (of_photos[0], None)

@@ -16,6 +16,7 @@ from inpaintlab.images.formats import is_image_name
 from inpaintlab.images.index import current_index
 from inpaintlab.images.layouts import MASK, OTHER
 from inpaintlab.images.lists import index_of_list, rows_in_list
+from inpaintlab.images.value_range import ValueRange
 from inpaintlab.storage.records import abridge
 
 
@@ -31,6 +32,7 @@ class Listing:
     rows: NDArray[np.int32]
     left_out: tuple[tuple[str, int], ...] = ()  # Why images were passed over, and how many.
     list_file: Path | None = None  # Where a list named the images, `folder` is only the deepest that holds them all.
+    value_range: ValueRange = None  # Of the photos that have more than 8 bits.
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -42,7 +44,7 @@ class Listing:
         return self.folder / self.name(index)
 
     def photo(self, index: int, at_least: int | None = None) -> Image.Image:
-        return read_photo(self.path(index), at_least)
+        return read_photo(self.path(index), at_least, value_range=self.value_range)
 
     def names(self) -> list[str]:
         # Given NumPy's array, pyarrow would import pandas where it is installed.
@@ -66,6 +68,10 @@ class Listing:
     def owners(self) -> NDArray[np.uint64]:
         """The hash of the photo that each file's name or place makes it a mask of, or 0."""
         return self._column("owner", np.uint64)
+
+    def stated_pairs(self) -> list[list[str]]:
+        """Return each photo's real path and its mask's name, if these masks come from a table that has both."""
+        return json.loads(self.table.schema.metadata[b"pairs"]) if self.list_file and self.table.schema.metadata else []
 
     def select(self, chosen: NDArray) -> "Listing":
         return replace(self, rows=self.rows[chosen])
@@ -100,12 +106,6 @@ class Listing:
 
     def has_role(self, role: int) -> NDArray[np.bool_]:
         return self._column("role", np.uint8) == role
-
-    def as_format_1(self) -> "Listing":
-        """Of a whole folder: the listing whose `photos()` and `masks()` are those that runs of format 1 recorded."""
-        table = self.table.set_column(self.table.schema.get_field_index("role"), "role", self.table["format_1_role"])
-        listing = replace(self, table=table)
-        return listing.without(listing.has_role(OTHER), "in formats that this run did not start with")
 
     def in_list(self, path: Path) -> NDArray[np.bool_]:
         """Which of the images a list names. All that it names must be among them."""

@@ -35,7 +35,7 @@ def rows_in_list(path: Path, folder: Path, names: list[str]) -> list[int]:
     images = _Images(folder, names, path)
     rows: list[int] = []
     missing = []
-    for name in listed_names(path, lambda name: bool(images.matches(name))):
+    for name, _ in listed_names(path, lambda name: bool(images.matches(name))):
         matches = images.matches(name)
         if not matches:
             missing.append(name)
@@ -153,11 +153,11 @@ def _find_on_disk(path: Path, masks: bool) -> Found:
         return []
 
     paths: list[str] = []
-    missing = []
-    for name in listed_names(path, lambda name: bool(files(name)), masks):
+    missing, pairs = [], set()
+    for name, photo in listed_names(path, lambda name: bool(files(name)), masks):
         paths += (found := files(name))
-        if not found:
-            missing.append(name)
+        missing += [each for each in (name, photo) if each and not files(each)]
+        pairs |= {(os.path.realpath(owner), mask) for owner in (files(photo) if photo else ()) for mask in found}
     if missing:
         raise InpaintlabError(
             f"{path} lists {len(missing):,} images that do not exist: {abridge(missing)}. A relative path starts "
@@ -165,7 +165,8 @@ def _find_on_disk(path: Path, masks: bool) -> Found:
         )
     names = list(dict.fromkeys(sorted(paths)))
     root = os.path.commonprefix([names[0], names[-1]]).rpartition("/")[0] + "/"  # noqa: RUF071
-    return Found(Path(root), [name[len(root) :] for name in names], stamps, {})
+    stated = [(photo, mask[len(root) :]) for photo, mask in sorted(pairs)]
+    return Found(Path(root), [name[len(root) :] for name in names], stamps, {}, stated)
 
 
 def _tidy(folder: Path) -> str:

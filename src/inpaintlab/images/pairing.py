@@ -81,7 +81,8 @@ class Partners:
     """Matches by relative path without the suffix. LaMa's `<name>_mask000` counts too, with any number.
 
     `pair` is the text of a `NamePair`, for other names. With `photos`, a file that is the namesake of one photo is
-    never taken for another's: `woman_mask.png` then belongs to `woman_mask.jpg` alone.
+    never taken for another's: `woman_mask.png` then belongs to `woman_mask.jpg` alone. Where a table states the pairs,
+    they alone count.
     """
 
     def __init__(self, files: Listing, kind: str, pair: str | None = None, photos: Listing | None = None) -> None:
@@ -91,11 +92,16 @@ class Partners:
         if photos is not None and not pair:
             owners[np.isin(hashes, photos.hashes())] = 0
         self._namesakes, self._owned = _Lookup(hashes[:0] if pair else hashes), _Lookup(owners)
-        self._hint = f" {PAIR_HINT}" if kind == "mask" and not pair else ""
+        self._stated: dict[str, list[Path]] = {}
+        for photo, name in files.stated_pairs():
+            self._stated.setdefault(photo, []).append(files.folder / name)
+        self._hint = f" {PAIR_HINT}" if kind == "mask" and not (pair or self._stated) else ""
         self._relation = f"named by {pair}" if pair else "of the same name"
 
     def candidates(self, name: str, photo: Path) -> list[Path]:
         """The files that belong to `photo`, whose name in its own folder is `name`."""
+        if self._stated:
+            return self._stated.get(os.path.realpath(photo), [])
         for key in _spellings(name, photo):
             owned = [self.files.path(row) for row in self._owned.rows(key)]
             namesakes = [self.files.path(row) for row in self._namesakes.rows(key)]
@@ -113,7 +119,8 @@ class Partners:
         """One match or more. Their names depend on this photo's files alone."""
         paths = self.candidates(name, photo)
         if not paths:
-            raise InpaintlabError(f"{photo} has no {self.kind} {self._relation} in {self.files.folder}.{self._hint}")
+            where = f"in {self.files.list_file}" if self._stated else f"{self._relation} in {self.files.folder}"
+            raise InpaintlabError(f"{photo} has no {self.kind} {where}.{self._hint}")
         if len({path.stem for path in paths}) < len(paths):
             raise InpaintlabError(
                 f"{photo} has several {self.kind}s that differ only in suffix: {abridge([str(p) for p in paths])}"
@@ -140,12 +147,12 @@ class Partners:
         sure = self._owned.hashes
         if self.kind != "mask" or not _is_same(photos.folder, self.files.folder):  # There each photo matches itself.
             sure = np.concatenate([sure, self._namesakes.hashes])
-        unsure = photos.select(~np.isin(photos.hashes(), sure))
+        unsure = photos if self._stated else photos.select(~np.isin(photos.hashes(), sure))
         missing = [name for name in unsure.names() if not self.candidates(name, photos.folder / name)]
         if missing:
             raise InpaintlabError(
-                f"{self.files.folder} has no {self.kind} for {len(missing):,} of {len(photos):,} images: "
-                f"{abridge(missing)}.{self._hint}"
+                f"{self.files.list_file or self.files.folder} has no {self.kind} for {len(missing):,} of "
+                f"{len(photos):,} images: {abridge(missing)}.{self._hint}"
             )
 
 

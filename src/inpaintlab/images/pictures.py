@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
+from PIL import Image, PngImagePlugin
 
 from inpaintlab.images.decoding import Pixels
 from inpaintlab.images.holes import Hole
@@ -27,6 +27,10 @@ def grid(rows: Sequence[Sequence[Pixels]]) -> Image.Image:
     return sheet
 
 
-def save_png(image: Image.Image, path: Path) -> None:
+def save_png(image: Image.Image, path: Path, software: str | None = None) -> None:
+    """Write a PNG atomically, with `software` as its Software tag."""
+    tags = PngImagePlugin.PngInfo()
+    if software:
+        tags.add_text("Software", software)
     with replacing(path, durable=False) as partial:
-        image.save(partial, "PNG", compress_level=1)
+        image.save(partial, "PNG", compress_level=1, pnginfo=tags)

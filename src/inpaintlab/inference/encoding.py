@@ -10,9 +10,9 @@ import tifffile
 from PIL import ExifTags, Image, PngImagePlugin
 
 from inpaintlab.images.depth import WHITE, Tag, rescaled
+from inpaintlab.images.stamps import BLANK, stamped
 from inpaintlab.inference.metadata import kept_exif
 from inpaintlab.inference.photo import Photo
-from inpaintlab.inference.stamps import BLANK, stamped
 
 FORMATS = {".png": "PNG", ".tif": "TIFF", ".tiff": "TIFF", ".jpg": "JPEG", ".jpeg": "JPEG", ".webp": "WEBP"}
 LOSSY = ("JPEG", "WEBP")
@@ -76,28 +76,29 @@ def _exif(photo: Photo) -> Image.Exif:
 def _tiff(photo: Photo) -> bytes:
     exif = _exif(photo)
     details = exif.get(ExifTags.IFD.Exif, {})
-    if photo.bits == 8 or (photo.bits == 16 and photo.mode == "L"):
+    if not photo.georeference and (photo.bits == 8 or (photo.bits == 16 and photo.mode == "L")):
         # Pillow cannot compress a TIFF that has EXIF's own directory, where the date taken belongs.
         return _saved(photo.image(), "TIFF", photo, tiffinfo=dict(exif), compression=None if details else "tiff_lzw")
     texts = {
         tag: text for tag, text in (dict(exif) | details).items() if tag != ExifTags.IFD.Exif and tag != Tag.Gamma
     }  # As in TIFF/EP.
     colours = photo.mode.removesuffix("A")
+    stored = photo.stored() if photo.bits == 8 else rescaled(photo.stored(), WHITE, 2**photo.bits - 1)
     file = io.BytesIO()
     tifffile.imwrite(
         file,
-        rescaled(photo.stored(), WHITE, 2**photo.bits - 1)[..., 0 if photo.mode == "L" else slice(None)],
+        stored[..., 0 if photo.mode == "L" else slice(None)],
         photometric={"L": "minisblack", "RGB": "rgb", "CMYK": "separated"}[colours],
         planarconfig=None if photo.mode == "L" else "contig",
         extrasamples=None if photo.mode == colours else ["unassalpha"],
         bitspersample=photo.bits,
-        compression="lzw" if photo.bits == 16 else None,  # tifffile compresses whole bytes only.
+        compression="lzw" if photo.bits in (8, 16) else None,  # tifffile compresses whole bytes only.
         iccprofile=photo.info.get("icc_profile"),
         resolution=photo.info.get("dpi"),
         metadata=None,
         software=texts.pop(Tag.Software),
         description=texts.pop(Tag.ImageDescription, None),
-        extratags=[(tag, "s", 0, text, True) for tag, text in texts.items()],
+        extratags=[(tag, "s", 0, text, True) for tag, text in texts.items()] + photo.georeference,
     )
     return file.getvalue()
 

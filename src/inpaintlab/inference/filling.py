@@ -14,12 +14,14 @@ from torch import nn
 from inpaintlab.errors import InpaintlabError
 from inpaintlab.images.holes import Hole
 from inpaintlab.images.sizes import Size, sides
+from inpaintlab.images.value_range import ValueRange, stretched, unstretched
 from inpaintlab.inference import seams
 from inpaintlab.inference.crops import Crop, plan_crops
 from inpaintlab.inference.noise import Repeatable
 from inpaintlab.inference.weights import MAX_IMAGE_SIZE
 from inpaintlab.layers.compiling import compile_for_inference
-from inpaintlab.layers.precision import autocast
+from inpaintlab.layers.gpu import explaining_memory
+from inpaintlab.layers.precision import autocast, matmul_precision
 
 GPU_BATCH = 8
 LARGEST = 2048  # The longest side that a generator may ask for. `max_size` can go higher.
@@ -81,9 +83,14 @@ def _patch(planes: NDArray, hole: Hole, crop: Crop, canvas: Canvas) -> Patch:
     )
 
 
+def _clipped(output: NDArray) -> NDArray:
+    """Clip a generator's output as its exported graph does, before enlarging could spread an overshoot."""
+    return output.clip(0, 1)
+
+
 def _paste(patch: Patch, output: NDArray) -> None:
     planes, fills = patch.planes, patch.crop.fills
-    output = np.where(patch.hole, output, patch.masked)[: patch.scaled[0], : patch.scaled[1]]
+    output = np.where(patch.hole, _clipped(output), patch.masked)[: patch.scaled[0], : patch.scaled[1]]
     if planes.shape[2] == 1:
         output = output.mean(2, keepdims=True)
     shrink = max(fills.shape) / max(patch.scaled)
@@ -119,14 +126,27 @@ class Filler:
         self.canvas = Canvas(sides(size), scale, getattr(generator, "size_multiple", 1))
         self.eager = Repeatable(generator, seed)
         self.compiled = Repeatable(compile_for_inference(generator), seed) if compile else None
-        self.batch_size = cpu_batch_size(size) if device.type == "cpu" else GPU_BATCH
+        # A CPU's kernels are chosen by the batch's size and round differently, so a fill would depend on its company.
+        self.batch_size = 1 if device.type == "cpu" else GPU_BATCH
 
     def fill(self, jobs: Iterable[tuple[NDArray, Hole]]) -> None:
-        """Fills each (H, W, 1 or 3) array in place. Crops of the training size share batches, whatever their array."""
+        """Fills each (H, W, 1 or 3) array in place. On a GPU, crops of the training size share batches."""
         for shape, patches in groupby(self._patches(jobs), lambda patch: patch.masked.shape[:2]):
             while batch := list(islice(patches, self.batch_size if shape == self.canvas.least else 1)):
                 for patch, output in zip(batch, self._generate(batch)):
                     _paste(patch, output)
+
+    def fill_within(self, jobs: Iterable[tuple[NDArray, Hole]], bits: int, value_range: ValueRange) -> None:
+        """Fill deep arrays, whose `value_range` the generator sees as black to white. Without one, this is `fill`."""
+        if not value_range:
+            return self.fill(jobs)
+        for planes, hole in jobs:
+            if planes.dtype != np.uint16:
+                raise ValueError("value_range is for integers of more than 8 bits")
+            shares = np.zeros(planes.shape, np.float32)
+            shares[~hole] = stretched(planes[~hole], bits, value_range)
+            self.fill([(shares, hole)])
+            planes[hole] = unstretched(shares[hole], bits, value_range)
 
     def _patches(self, jobs: Iterable[tuple[NDArray, Hole]]) -> Iterator[Patch]:
         for planes, hole in jobs:
@@ -141,7 +161,8 @@ class Filler:
             torch.from_numpy(np.stack(arrays)).to(self.device).permute(0, 3, 1, 2).float()
             for arrays in zip(*((patch.masked, patch.hole) for patch in batch))
         )
-        with torch.no_grad(), autocast(self.device, self.precision):
+        memory = explaining_memory("Try a smaller --max-size, --precision bf16 or --device cpu.")
+        with memory, torch.no_grad(), matmul_precision("ieee"), autocast(self.device, self.precision):
             output = call(masked, mask)[-1].float()
         if not output.isfinite().all():
             raise InpaintlabError("The generator's output is not finite. Are the known pixels, and its weights?")

@@ -5,15 +5,17 @@ from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import groupby
 from pathlib import Path
 
 from inpaintlab.errors import InpaintlabError
 from inpaintlab.images.holes import Hole, read_hole
 from inpaintlab.images.mask_rule import MaskRule
+from inpaintlab.images.value_range import ValueRange, checked_range, narrow_range
 from inpaintlab.inference.encoding import FORMATS, LOSSY, encode, require_fit
 from inpaintlab.inference.filling import Filler
-from inpaintlab.inference.inpainter import fit_hole
-from inpaintlab.inference.photo import Photo
+from inpaintlab.inference.inpainter import open_hole
+from inpaintlab.inference.photo import Photo, colour_of
 from inpaintlab.inference.tasks import Plan, Task
 from inpaintlab.storage.atomic import replacing
 
@@ -29,10 +31,13 @@ class Loaded:
 
 
 class Prediction:
-    def __init__(self, plan: Plan, rule: MaskRule, dilate: int = 0, quality: int | None = None) -> None:
+    def __init__(
+        self, plan: Plan, rule: MaskRule, dilate: int = 0, quality: int | None = None, value_range: ValueRange = None
+    ) -> None:
         if quality is not None and FORMATS[plan.suffix] not in LOSSY:
             raise InpaintlabError("--quality is for JPEG and WebP. Add --format jpg or --format webp.")
         self.plan, self.rule, self.dilate, self.quality = plan, rule, dilate, quality
+        self.value_range = checked_range(value_range)
         self._read_mask = lru_cache(maxsize=1)(lambda path: read_hole(path, rule))
 
     def __len__(self) -> int:
@@ -51,7 +56,7 @@ class Prediction:
                     yield _problem(task, error)
                 is_full = len(batch) >= filler.batch_size or sum(item.hole.size for item in batch) > BATCH_PIXELS
                 if is_full or task is self.plan.tasks[-1]:
-                    problems = _fill(filler, batch)
+                    problems = _fill(filler, batch, self.value_range)
                     yield from filter(None, problems)
                     yield from (future.result() for future in saving)
                     filled = [item for item, problem in zip(batch, problems) if not problem]
@@ -60,12 +65,20 @@ class Prediction:
 
     def _load(self, task: Task) -> Loaded:
         photo = Photo.read(task.photo)
-        target = task.target.with_suffix(".tif") if photo.mode == "CMYK" and self.plan.may_be_tiff else task.target
+        needs_tiff = photo.mode == "CMYK" or photo.georeference
+        target = task.target.with_suffix(".tif") if needs_tiff and self.plan.may_be_tiff else task.target
         self.plan.require_free(target)
-        require_fit(photo, FORMATS[target.suffix.lower()])
-        hole = fit_hole(self._read_mask(task.mask), photo.pixels, self.dilate, task.mask, task.photo)
+        has_alpha = photo.mode.endswith("A")
+        hole = open_hole(self._read_mask(task.mask), photo.pixels, has_alpha, self.dilate, task.mask, task.photo)
+        require_fit(photo, format := FORMATS[target.suffix.lower()])
         if self.rule.labels and not hole.any():
             warnings.warn(f"{task.mask} has none of the labels, so {task.photo} stays as it is", stacklevel=1)
+        if has_alpha and not photo.pixels[..., -1][hole].all():
+            warnings.warn(f"{task.photo} is transparent in a part of the hole, which hides the fill", stacklevel=1)
+        if photo.georeference and format != "TIFF":
+            warnings.warn(f"{target} loses the georeference of {task.photo}. Choose .tif to keep it.", stacklevel=1)
+        if photo.bits > 8 and not self.value_range and (advice := narrow_range([colour_of(photo.pixels)], photo.bits)):
+            warnings.warn(f"In {task.photo}, the {advice}", stacklevel=1)
         return Loaded(task, photo, hole, target)
 
     def _save(self, item: Loaded) -> str | None:
@@ -79,14 +92,15 @@ class Prediction:
         return None
 
 
-def _fill(filler: Filler, batch: list[Loaded]) -> list[str | None]:
+def _fill(filler: Filler, batch: list[Loaded], value_range: ValueRange) -> list[str | None]:
     """If a batch fails, its photos are tried one by one. A half-filled hole does no harm, as nothing reads it."""
     try:
-        filler.fill(job for item in batch for job in item.photo.jobs(item.hole))
+        for bits, items in groupby(batch, lambda item: item.photo.bits):
+            filler.fill_within((job for item in items for job in item.photo.jobs(item.hole)), bits, value_range)
     except Exception as error:
         if len(batch) == 1:
             return [f"Cannot fill {batch[0].task.photo}: {error}"]
-        return [problem for item in batch for problem in _fill(filler, [item])]
+        return [problem for item in batch for problem in _fill(filler, [item], value_range)]
     return [None] * len(batch)
 
 

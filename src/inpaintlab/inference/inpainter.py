@@ -17,14 +17,15 @@ from inpaintlab.images.depth import WHITE, is_cut_to_8_bits, is_garbled_by_pillo
 from inpaintlab.images.formats import MAX_PIXELS
 from inpaintlab.images.holes import Hole
 from inpaintlab.images.mask_rule import Labels, MaskRule
+from inpaintlab.images.value_range import ValueRange, checked_range
 from inpaintlab.inference.filling import Filler
 from inpaintlab.inference.openvino_graph import OpenVINOGraph
 from inpaintlab.inference.photo import Photo, colour_of
-from inpaintlab.inference.trust import Allowed
 from inpaintlab.inference.weights import read_weights
 from inpaintlab.layers.gpu import require_working
 from inpaintlab.layers.precision import resolve_precision
 from inpaintlab.masks.combining import hole_ratio
+from inpaintlab.storage.trust import Allowed
 
 Picture = TypeVar("Picture", Image.Image, np.ndarray, torch.Tensor)
 NEARLY_FULL = 0.8
@@ -65,7 +66,7 @@ def load(
     require_working(place)
     precision = resolve_precision(precision, place)
     weights = read_weights(run)
-    generator, size = weights.build(allow_class), weights.architecture.image_size
+    generator, size = weights.build(allow_class, place), weights.architecture.image_size
     return Inpainter(Filler(generator, size, place, precision, compile, seed, max_size))
 
 
@@ -91,41 +92,65 @@ class Inpainter:
 
     @overload
     def __call__(
-        self, image: Picture, mask: Any, hole: str = ..., dilate: int = ..., labels: Labels = ...
+        self,
+        image: Picture,
+        mask: Any,
+        hole: str = ...,
+        dilate: int = ...,
+        labels: Labels = ...,
+        value_range: ValueRange = ...,
     ) -> Picture: ...
 
     @overload
     def __call__(
-        self, image: str | Path, mask: Any, hole: str = ..., dilate: int = ..., labels: Labels = ...
+        self,
+        image: str | Path,
+        mask: Any,
+        hole: str = ...,
+        dilate: int = ...,
+        labels: Labels = ...,
+        value_range: ValueRange = ...,
     ) -> Image.Image | NDArray: ...
 
-    def __call__(self, image: Any, mask: Any, hole: str = "white", dilate: int = 0, labels: Labels = None) -> Any:
+    def __call__(
+        self,
+        image: Any,
+        mask: Any,
+        hole: str = "white",
+        dilate: int = 0,
+        labels: Labels = None,
+        value_range: ValueRange = None,
+    ) -> Any:
         """Returns the same kind of picture. A path gives a PIL image or, for deep colour, a uint16 array.
 
         Arrays are (H, W) or (H, W, C); tensors are (H, W), (C, H, W) or (B, C, H, W). Values are uint8,
         uint16, or floats in [0, 1]. A mask is any of these, and may be one for a whole batch.
         `hole` and `labels` say what in the mask is the hole, as `predict`'s options do.
+        `value_range` names the values that stand for black and white in a picture of more than 8 bits.
         """
-        rule = MaskRule.of(hole, labels)
+        rule, value_range = MaskRule.of(hole, labels), checked_range(value_range)
         if isinstance(image, str | Path | Image.Image):
             photo = _photo_of(image) if isinstance(image, Image.Image) else Photo.read(Path(image))
-            self.filler.fill(photo.jobs(fit_hole(read_mask(mask, rule), photo.pixels, dilate)))
+            gap = open_hole(read_mask(mask, rule), photo.pixels, photo.mode.endswith("A"), dilate)
+            self._fill(photo.jobs(gap), photo.bits, value_range)
             if isinstance(image, Image.Image) and 8 < photo.bits < 16:  # Pillow holds a 12-bit TIFF as 0 to 4095.
                 photo.pixels[:] = rescaled(photo.pixels, WHITE, 2**photo.bits - 1)
             return photo.image() if photo.fits_pillow() else photo.stored()
         if isinstance(image, np.ndarray):
             pixels = image.copy()
-            self._fill_arrays([pixels], [mask], rule, dilate)
+            self._fill_arrays([pixels], [mask], rule, dilate, value_range)
             return pixels
         if not isinstance(image, torch.Tensor) or not 2 <= image.ndim <= 4:
             raise InpaintlabError("An image is a path, a PIL image, an array, or a tensor of 2 to 4 dimensions")
         values = to_numpy(image).copy()
         batch = np.moveaxis(values[(None,) * (4 - values.ndim)], 1, -1)
         one_each = image.ndim == 4 and getattr(mask, "ndim", 0) > 2 and len(mask) == len(batch)
-        self._fill_arrays(list(batch), list(mask) if one_each else [mask] * len(batch), rule, dilate)
+        self._fill_arrays(list(batch), list(mask) if one_each else [mask] * len(batch), rule, dilate, value_range)
         return torch.from_numpy(values).to(image.device, image.dtype)
 
-    def _fill_arrays(self, arrays: list[NDArray], masks: list[Any], rule: MaskRule, dilate: int) -> None:
+    def _fill_arrays(
+        self, arrays: list[NDArray], masks: list[Any], rule: MaskRule, dilate: int, value_range: ValueRange
+    ) -> None:
         jobs = []
         for array, mask in zip(arrays, masks):
             pixels = array[..., None] if array.ndim == 2 else array
@@ -136,11 +161,17 @@ class Inpainter:
             if pixels.dtype not in (np.uint8, np.uint16) and pixels.dtype.kind != "f":
                 raise InpaintlabError(f"An image holds uint8, uint16 or floats, not {pixels.dtype}")
             _require_size(pixels.shape)
-            gap, colour = fit_hole(read_mask(mask, rule), pixels, dilate), colour_of(pixels)
+            gap, colour = open_hole(read_mask(mask, rule), pixels, pixels.shape[2] in (2, 4), dilate), colour_of(pixels)
             if colour.dtype.kind == "f" and (~((colour >= -0.05) & (colour <= 1.05)).all(2) & ~gap).any():
                 raise InpaintlabError("A float image's known pixels must lie in [0, 1]")
             jobs.append((colour, gap))
-        self.filler.fill(jobs)
+        self._fill(jobs, 16, value_range)
+
+    def _fill(self, jobs: list[tuple[NDArray, Hole]], bits: int, value_range: ValueRange) -> None:
+        try:
+            self.filler.fill_within(jobs, bits, value_range)
+        except ValueError as error:
+            raise InpaintlabError(f"Cannot fill this image: {error}") from error
 
 
 def _photo_of(image: Image.Image) -> Photo:
@@ -158,10 +189,18 @@ def _require_size(shape: tuple[int, ...]) -> None:
         raise InpaintlabError(f"The image is over the limit of {MAX_PIXELS:,} pixels")
 
 
-def fit_hole(
-    hole: Hole, pixels: NDArray, dilate: int, mask_name: object = "the mask", name: object = "the image"
+def open_hole(
+    hole: Hole,
+    pixels: NDArray,
+    has_alpha: bool,
+    dilate: int,
+    mask_name: object = "the mask",
+    name: object = "the image",
 ) -> Hole:
-    """Checks a hole against its photo and widens it by `dilate` pixels each way."""
+    """Check a hole against its photo and widen it by `dilate` pixels each way.
+
+    If the photo was erased there, its pixels are made opaque, or the fill could not be seen.
+    """
     if hole.shape != pixels.shape[:2]:
         raise InpaintlabError(f"{mask_name} is {size_text(hole.shape)}, but {name} is {size_text(pixels.shape)}")
     if dilate < 0:
@@ -169,7 +208,11 @@ def fit_hole(
     if (ratio := hole_ratio(hole)) > NEARLY_FULL:
         message = f"{mask_name} makes {ratio:.0%} of {name} a hole. Is its polarity inverted? See --hole."
         warnings.warn(message, stacklevel=3)
+    white = np.iinfo(pixels.dtype).max if pixels.dtype.kind == "u" else 1
+    was_erased = has_alpha and ratio and (alpha := pixels[..., -1][hole]).min() == 0 and alpha.max() <= white / 2
     hole = np.ascontiguousarray(hole)
     if dilate and ratio:  # The time of a distance transform does not grow with the radius.
         hole = cv2.distanceTransform((~hole).view(np.uint8), cv2.DIST_C, 3) <= dilate
+    if was_erased:
+        pixels[..., -1][hole] = white
     return hole

@@ -17,6 +17,7 @@ from inpaintlab.storage.records import abridge, flatten
 
 MAX_BYTES = 4 * 2**30  # Big LaMa's checkpoint has 0.4 GB.
 TRAINING_SIZE = 256
+ZIP = b"PK"
 NORM = ("weight", "bias", "running_mean", "running_var")
 # Options that change what the generator computes and leave no trace in its tensors.
 ASSUMED = {"add_out_act": "sigmoid", "padding_type": "reflect", "fft_norm": "ortho", "spatial_scale_factor": None}
@@ -31,7 +32,9 @@ def read_lama(source: Path) -> tuple[LaMa, Architecture]:
         checkpoint = _find_checkpoint(source)
         size = _training_size(checkpoint)
         with checkpoint.open("rb") as file:
-            theirs = read_state_dict(_opened(io.BytesIO(file.read()), checkpoint), "generator.model.")
+            content = file.read()
+        is_zip = content.startswith(ZIP)
+        theirs = read_state_dict(_opened(io.BytesIO(content), checkpoint) if is_zip else content, "generator.model.")
     except InpaintlabError:
         raise
     except Exception as error:  # On a damaged file, zip, pickle and YAML raise errors of nearly any type.
@@ -66,6 +69,9 @@ def _find_checkpoint(source: Path) -> Place:
     if source.is_dir():
         found = sorted(source.rglob("*.ckpt"))
     else:
+        with source.open("rb") as file:
+            if file.read(len(ZIP)) != ZIP:
+                return source
         archive = _opened(source, source)
         if any(name.endswith("/data.pkl") for name in archive.namelist()):
             return source

@@ -3,6 +3,7 @@
 from numbers import Real
 from typing import Any
 
+import numpy as np
 from PIL import ExifTags, Image
 
 Tag = ExifTags.Base
@@ -14,6 +15,8 @@ DATE_TAKEN_TAGS = (
     *(Tag.DateTimeOriginal, Tag.OffsetTimeOriginal, Tag.SubsecTimeOriginal),
     *(Tag.DateTimeDigitized, Tag.OffsetTimeDigitized, Tag.SubsecTimeDigitized),
 )
+# GeoTIFF's scale, tie points, matrix and keys; GDAL's metadata and no-data value; a satellite's camera model.
+GEO_TAGS = {33550: "d", 33922: "d", 34264: "d", 34735: "H", 34736: "d", 34737: "s", 42112: "s", 42113: "s", 50844: "d"}
 MAX_DPI = 65_535  # JPEG holds no more, and no scanner comes near.
 
 
@@ -28,6 +31,17 @@ def kept_info(image: Image.Image) -> dict[str, Any]:
     if isinstance(gamma, Real) and 0 < float(gamma) < 100:
         info.setdefault("gamma", 1 / float(gamma))  # PNG's gamma is the inverse of EXIF's.
     return info | ({"exif": exif.tobytes()} if exif else {})
+
+
+def georeference_of(image: Image.Image) -> list[tuple]:
+    """Return the tags that place a GeoTIFF on a map, as tifffile's `extratags`."""
+    if image.format not in ("TIFF", None):  # A TIFF that Pillow cannot decode has no format.
+        return []
+    tags = image.getexif()
+    values = {tag: np.atleast_1d(tags[tag]).tolist() for tag in GEO_TAGS if tag in tags} | _texts(tags, (*GEO_TAGS,))
+    if values and tags.get(Tag.Orientation, 1) != 1:
+        raise ValueError("its orientation tag would turn it away from its georeference; remove that tag")
+    return [(tag, GEO_TAGS[tag], len(value), value, True) for tag, value in values.items()]
 
 
 def kept_exif(tags: Image.Exif, gamma: float | None = None) -> Image.Exif:

@@ -6,16 +6,16 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageSequence, JpegImagePlugin
+from PIL import Image, JpegImagePlugin
 
-from inpaintlab.images.decoding import opened, turn_of
-from inpaintlab.images.depth import WHITE, Samples, Tag, deep_colour, deep_grey
+from inpaintlab.images.decoding import opened, require_one_picture, turn_of
+from inpaintlab.images.depth import WHITE, Samples, deep_colour, deep_grey
 from inpaintlab.images.holes import Hole
-from inpaintlab.inference.metadata import kept_info
+from inpaintlab.inference.metadata import georeference_of, kept_info
 
 MODES = ("L", "LA", "RGB", "RGBA", "CMYK")
 # Their further frames are previews, depth maps or layers. The one that Pillow opens is the photo.
-ONE_PHOTO_FORMATS = ("MPO", "HEIF", "PSD")
+ONE_PHOTO_FORMATS = ("MPO", "HEIF", "PSD", "TIFF")
 
 
 @dataclass(frozen=True)
@@ -26,6 +26,7 @@ class Photo:
     bits: int = 8  # Of the file. Deep pixels use all 16 whatever it is.
     key: tuple[int, ...] | None = None  # The transparent colour of a deep PNG, held here as alpha.
     compression: dict[str, Any] = field(default_factory=dict)  # A JPEG's own settings.
+    georeference: list[tuple] = field(default_factory=list)  # A GeoTIFF's tags, as tifffile writes them.
 
     @staticmethod
     def read(path: Path) -> "Photo":
@@ -35,8 +36,10 @@ class Photo:
     @staticmethod
     def of(image: Image.Image, deep: Samples | None = None) -> "Photo":
         """Raises ValueError for what filling could not keep."""
-        if _has_several_pictures(image):
+        require_one_picture(image)
+        if getattr(image, "n_frames", 1) > 1 and image.format not in ONE_PHOTO_FORMATS:
             raise ValueError("it has several frames, and only the first could be kept")
+        georeference = georeference_of(image)  # Before loading, which turns a TIFF.
         if not deep or image.format == "PNG":  # A PNG's metadata may follow its pixels.
             image.load()
         deep = deep or deep_grey(image)
@@ -54,9 +57,8 @@ class Photo:
         compression = {}
         if isinstance(image, JpegImagePlugin.JpegImageFile):
             compression = {"qtables": image.quantization, "subsampling": JpegImagePlugin.get_sampling(image)}
-        return Photo(
-            ~pixels if mode == "CMYK" else pixels, mode, kept_info(image), deep.bits if deep else 8, key, compression
-        )
+        pixels = ~pixels if mode == "CMYK" else pixels
+        return Photo(pixels, mode, kept_info(image), deep.bits if deep else 8, key, compression, georeference)
 
     def jobs(self, hole: Hole) -> list[tuple[NDArray, Hole]]:
         """Views of the channels to fill. Ink is filled as one colour picture and one grey one."""
@@ -85,17 +87,6 @@ class Photo:
 
     def fits_pillow(self) -> bool:
         return self.bits == 8 or self.mode == "L" or (self.mode == "LA" and self.key is not None)
-
-
-def _has_several_pictures(image: Image.Image) -> bool:
-    if getattr(image, "n_frames", 1) == 1 or image.format in ONE_PHOTO_FORMATS:
-        return False
-    if image.format != "TIFF":
-        return True
-    current = image.tell()
-    is_preview = [page.getexif().get(Tag.NewSubfileType, 0) & 1 for page in ImageSequence.Iterator(image)]
-    image.seek(current)
-    return bool(is_preview.pop(current)) or not all(is_preview)
 
 
 def _in_a_plain_mode(image: Image.Image) -> Image.Image:

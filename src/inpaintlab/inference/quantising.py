@@ -11,8 +11,10 @@ from onnxruntime.quantization import CalibrationDataReader, QuantType, quant_pre
 from torch import Tensor
 
 from inpaintlab.errors import InpaintlabError
+from inpaintlab.images.contents import without_results
 from inpaintlab.images.decoding import centre_crop, resize_shorter_side
 from inpaintlab.images.listing import list_images
+from inpaintlab.images.screening import photo_problems
 from inpaintlab.images.sizes import Size, sides
 from inpaintlab.inference.onnx_graph import Graph
 from inpaintlab.masks import FreeForm
@@ -27,9 +29,11 @@ Sample = tuple[Tensor, Tensor]
 
 def samples_of(source: Path, size: Size) -> list[Sample]:
     """Photos from all over a folder or a list, with holes of all sizes."""
-    photos, rng = list_images(source), np.random.default_rng(0)
+    photos, rng = without_results(list_images(source).photos()), np.random.default_rng(0)
     if len(photos) < LEAST_PHOTOS:
         raise InpaintlabError(f"--int8 needs {LEAST_PHOTOS} photos or more, and {source} has {len(photos)}")
+    if problems := photo_problems(photos, "--int8 "):
+        raise InpaintlabError(f"--int8 needs photos as the model sees them, such as `prepare` writes. {problems[0]}")
     sampler = FreeForm(half_rectangles=(0, 5), full_rectangles=(0, 0), strokes=(0, 9), ratio=(0.05, 0.8))
     samples = []
     for index in rng.permutation(len(photos))[:MOST_PHOTOS]:

@@ -8,11 +8,13 @@ from pathlib import Path
 import numpy as np
 
 from inpaintlab.errors import InpaintlabError
+from inpaintlab.images.contents import without_results
 from inpaintlab.images.formats import is_image_name
+from inpaintlab.images.layouts import without_images_folder, written_mask_sets
 from inpaintlab.images.listing import Listing, is_list, list_images
 from inpaintlab.images.pairing import Match, NamePair, Partners
+from inpaintlab.images.stamps import is_result
 from inpaintlab.inference.encoding import FORMATS
-from inpaintlab.inference.stamps import is_result
 from inpaintlab.storage.records import abridge
 
 
@@ -33,14 +35,21 @@ class Plan:
         self.output = output
         self.to_one_file = is_image_name(output.name) and not output.is_dir()
         self.suffix = self._suffix(images, format)
-        self.may_be_tiff = not (self.to_one_file or format)  # For CMYK, which PNG cannot hold.
+        self.may_be_tiff = not (self.to_one_file or format)  # For CMYK or a georeference, which PNG cannot hold.
         self.notes: list[str] = []
         self.problems: list[str] = []  # One for each photo that has no task.
 
         photos = self._photos(images, masks, pair) if _is_many(images) else None
         named = [(name, photos.folder / name) for name in photos.names()] if photos else [(images.name, images)]
         self.inputs = {_real(path) for path in (masks, *(photo for _, photo in named))}
-        if _is_many(masks):
+        if sets := written_mask_sets(masks):  # Results are named as `evaluate predictions=` looks for them.
+            named = [(without_images_folder(name), photo) for name, photo in named]
+            jobs = [
+                (photo, Match(f"{folder.name}/" * (len(sets) > 1) + match.name, match.path))
+                for folder in sets
+                for photo, match in self._paired(named, photos, folder, pair)
+            ]
+        elif _is_many(masks):
             jobs = self._paired(named, photos, masks, pair)
         elif pair:
             raise InpaintlabError(f"--pair needs a folder or a list of masks, and {masks} is one mask for all")
@@ -53,7 +62,7 @@ class Plan:
             for (photo, match), stem in zip(jobs, _output_stems([match.name for _, match in jobs]))
         ]
         for task in self.tasks:
-            self._require_not_an_input(task.target)
+            self.require_free(task.target)
 
     def _suffix(self, images: Path, format: str | None) -> str:
         output, suffix = self.output, self.output.suffix.lower()
@@ -68,7 +77,7 @@ class Plan:
         return suffix
 
     def _photos(self, images: Path, masks: Path, pair: str | None) -> Listing:
-        photos = self._without_results(list_images(images)).photos().without_masks_in(masks)
+        photos = without_results(self._without_results(list_images(images)).photos().without_masks_in(masks))
         if pair and len(photos):
             photos = NamePair(pair).photos(photos)
         if not len(photos):
@@ -108,12 +117,10 @@ class Plan:
     def _is_the_result(self, path: Path) -> bool:
         return _real(path) == _real(self.output) and is_result(path)
 
-    def _require_not_an_input(self, target: Path) -> None:
+    def require_free(self, target: Path) -> None:
+        """Raise unless the target is new, or an earlier result that nobody has changed."""
         if _real(target) in self.inputs:
             raise InpaintlabError(f"{target} is an input, and would be overwritten. Choose another output.")
-
-    def require_free(self, target: Path) -> None:
-        self._require_not_an_input(target)
         if os.path.lexists(target) and not is_result(target):
             raise InpaintlabError(
                 f"{target} would be overwritten, and it is not a result of `predict` or has been changed since. "

@@ -2,10 +2,12 @@
 
 import hashlib
 import json
+import pkgutil
 import re
 import zipfile
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,36 +16,52 @@ import torch
 from safetensors import SafetensorError, safe_open
 from torch import Tensor, nn
 
-from inpaintlab.errors import InpaintlabError
+from inpaintlab.components import Component, target_of, targets_in
+from inpaintlab.errors import InpaintlabError, naming
 from inpaintlab.features.pretrained import read_tensors
 from inpaintlab.images.sizes import Size, sides, size_label
-from inpaintlab.inference.trust import Allowed, instantiate, require_trusted
+from inpaintlab.inference.known_answer import KnownAnswer, answer_of, difference_from
+from inpaintlab.runs import migrate
+from inpaintlab.runs.folder import RunFolder
 from inpaintlab.storage.atomic import write_bytes
+from inpaintlab.storage.ownership import local_path
 from inpaintlab.storage.records import FORMAT_VERSION, abridge, require_known_format
-from inpaintlab.storage.run_folder import RunFolder
+from inpaintlab.storage.trust import Allowed, admit, quarantine, require_admitted
 
-OWN_GENERATORS = tuple(
-    f"inpaintlab.generators.{name}" for name in ("mswtn.MSWTN", "ndmal.NDMAL", "lama.LaMa", "prefill.Prefilled")
-)
 MAX_IMAGE_SIZE = 4096
+HYDRAS_KEYS = ("_target_", "_args_", "_partial_", "_convert_", "_recursive_")
 
 
 @dataclass(frozen=True)
 class Architecture:
+    """How to build a generator, and the size at which it was trained."""
+
     target: str
     arguments: dict[str, Any]
     image_size: Size
 
+    @property
+    def component(self) -> Component:
+        return self.arguments | {"_target_": self.target}
+
 
 @dataclass(frozen=True)
 class Weights:
+    """A generator's tensors as a file holds them. Its architecture is quarantined until `build` admits it."""
+
     path: Path
     architecture: Architecture
     tensors: dict[str, Tensor]
     step: int | None = None
+    known_answer: KnownAnswer | None = None
+
+    @staticmethod
+    def of_checkpoint(checkpoint: Mapping[str, Any], path: Path) -> "Weights":
+        architecture, step = _architecture(checkpoint["architecture"], path), checkpoint.get("global_step")
+        return Weights(path, architecture, checkpoint["generator"], step, checkpoint.get("known_answer"))
 
     def digest(self) -> str:
-        """Of the values, whichever file holds them. It starts none of torch's threads, which a fork would break."""
+        """A digest of the values, whichever file holds them."""
         summary = hashlib.sha256()
         for name, tensor in sorted(self.tensors.items()):
             values = tensor.view(torch.int16) if tensor.dtype == torch.bfloat16 else tensor
@@ -56,22 +74,66 @@ class Weights:
             f"with {self.architecture.arguments}. Missing, extra or of another shape: {abridge(wrong, 3)}."
         )
 
-    def build(self, allow_class: Allowed = None) -> nn.Module:
-        """The frozen generator. Only this project's classes, torch's layers and what the user names are built."""
-        target = self.architecture.target
-        part = self.architecture.arguments | {"_target_": target}
-        require_trusted(part, allow_class, self.path, OWN_GENERATORS)
+    def build(self, allow_class: Allowed = None, device: torch.device | None = None) -> nn.Module:
+        """Build the generator, frozen and with these weights. Only our classes, torch's and `allow_class` are built."""
+        component = admit(self.architecture.component, allow_class, self.path)
         try:
             with torch.random.fork_rng(devices=[]):
-                generator = instantiate(part)
+                generator = _instantiate(component)
             if not isinstance(generator, nn.Module):
                 raise TypeError("it is no torch module")
         except (ImportError, AttributeError, TypeError, ValueError, RuntimeError) as error:
-            raise InpaintlabError(f"Cannot build {target} for {self.path}: {error}") from error
-        if wrong := misfits(generator.state_dict(), self.tensors):
-            raise InpaintlabError(self.misfit_message(wrong))
-        generator.load_state_dict(self.tensors)
+            raise InpaintlabError(f"Cannot build {self.architecture.target} for {self.path}: {error}") from error
+        self.load_into(generator.to(device))
         return generator.requires_grad_(False).eval()
+
+    def load_into(self, generator: nn.Module) -> None:
+        """Load the tensors, and raise unless the generator then computes what it did when they were saved."""
+        if wrong := misfits(generator.state_dict(), self.tensors):
+            raise InpaintlabError(self.misfit_message(wrong) + self._where_the_source_is())
+        generator.load_state_dict(self.tensors)
+        self.require_answer(generator)
+
+    def require_answer(self, generator: nn.Module, other_way: str = "") -> None:
+        """Raise unless a generator that holds these weights gives their known answer, if they have one."""
+        classes = ", ".join(targets_in(self.architecture.component))
+        with naming(f"Checking {self.path} with {classes}"):
+            difference = self.known_answer and difference_from(self.known_answer, generator)
+        if difference:
+            raise InpaintlabError(
+                f"{classes} now computes something else than when {self.path} was saved: its output for a fixed input "
+                f"is off by {255 * difference:.3g} grey levels. Its code has changed."
+                f"{self._where_the_source_is()}{other_way}"
+            )
+
+    def _where_the_source_is(self) -> str:
+        copies = RunFolder.around(self.path).source_copies()
+        places = " or ".join(map(str, copies))
+        return f" The source that it was trained with is in {places}. To use that, put it first on PYTHONPATH." * bool(
+            copies
+        )
+
+
+def _instantiate(node: Any) -> Any:
+    """Build a component as Hydra's `instantiate` does, so that prediction need not import Hydra."""
+    if isinstance(node, list):
+        return [_instantiate(item) for item in node]
+    if not isinstance(node, Mapping):
+        return node
+    require_admitted(node)
+    nested = _instantiate if node.get("_recursive_", True) else lambda value: value
+    arguments = {key: nested(value) for key, value in node.items() if key not in HYDRAS_KEYS}
+    if target_of(node) is None:
+        return arguments
+    make = partial(pkgutil.resolve_name(target_of(node)), *nested(node.get("_args_", [])), **arguments)
+    return make if node.get("_partial_") else make()
+
+
+def _architecture(stored: Mapping[str, Any], path: Path) -> Architecture:
+    arguments = quarantine(stored["arguments"] | {"_target_": stored["target"]}, path)
+    if not all(0 < side <= MAX_IMAGE_SIZE for side in sides(stored["image_size"])):
+        raise ValueError(f"its image size is not between 1 and {MAX_IMAGE_SIZE}")
+    return Architecture(arguments.pop("_target_"), arguments, stored["image_size"])
 
 
 def misfits(own: Mapping[str, Tensor], given: Mapping[str, Tensor]) -> list[str]:
@@ -93,56 +155,46 @@ def save_weights(path: Path, generator: nn.Module, architecture: Architecture, s
         key: value.cpu().clone(memory_format=torch.contiguous_format) for key, value in generator.state_dict().items()
     }
     description = {"format_version": FORMAT_VERSION, "architecture": asdict(architecture), "step": step}
+    description["known_answer"] = answer_of(generator, architecture.image_size)
     # One key, because safetensors orders several at random, and equal weights should give equal files.
     write_bytes(path, safetensors.torch.save(tensors, {"inpaintlab": json.dumps(description)}))
 
 
 def read_checkpoint(path: Path) -> dict[str, Any]:
+    """Read one of our checkpoints. Its settings are quarantined."""
     try:
         with zipfile.ZipFile(path) as archive:  # torch.load does not check the checksums.
             damaged = archive.testzip() is not None
     except (zipfile.BadZipFile, OSError, EOFError, ValueError, RuntimeError):
         damaged = True
     if damaged:
-        raise InpaintlabError(f"{path} is damaged or truncated, or is not a checkpoint.")
+        raise InpaintlabError(f"{path} is damaged or truncated, or is not a checkpoint that inpaintlab wrote.")
     checkpoint: dict[str, Any] = read_tensors(path)
     require_known_format(checkpoint.get("format_version"), path)
-    return checkpoint
+    return checkpoint | {key: quarantine(checkpoint[key], path) for key in ("hyper_parameters",) if key in checkpoint}
 
 
 def read_weights(source: str | Path) -> Weights:
-    """`source` is a run folder, a checkpoint, a weights file or a Hugging Face repository."""
+    """Read a run folder's weights, a checkpoint, a weights file or a Hugging Face repository."""
     path = _locate(source)
+    if path.suffix.lower() == ".onnx":
+        raise InpaintlabError(
+            f"{path} is an exported graph, which only `predict` and `load` run. Name its run or weights."
+        )
     try:
-        if path.suffix == ".safetensors":
-            description = _describe(path)
-            architecture, tensors = Architecture(**description["architecture"]), read_tensors(path)
-            step = description["step"]
-        else:
-            checkpoint = read_checkpoint(path)
-            architecture, tensors = Architecture(**checkpoint["architecture"]), checkpoint["generator"]
-            step = checkpoint.get("global_step")
-        if not all(0 < side <= MAX_IMAGE_SIZE for side in sides(architecture.image_size)):
-            raise ValueError(f"its image size is not between 1 and {MAX_IMAGE_SIZE}")
+        if path.suffix != ".safetensors":
+            return Weights.of_checkpoint(read_checkpoint(path), path)
+        with safe_open(path, "pt") as file:
+            described = migrate.weights_description(file.metadata() or {}, path)
+        require_known_format(described.get("format_version"), path)
+        architecture = _architecture(described["architecture"], path)
+        return Weights(path, architecture, read_tensors(path), described["step"], described.get("known_answer"))
     except (SafetensorError, OSError, LookupError, TypeError, ValueError) as error:
         raise InpaintlabError(f"{path} is damaged or truncated: {error}") from error
-    return Weights(path, architecture, tensors, step)
-
-
-def _describe(path: Path) -> dict[str, Any]:
-    with safe_open(path, "pt") as file:
-        metadata = file.metadata() or {}
-    description = dict(json.loads(metadata.get("inpaintlab", "{}")))
-    require_known_format(metadata.get("format_version", description.get("format_version")), path)
-    if description:
-        return description
-    run = RunFolder(path.parent)  # Format 1 had a key for each fact, and none for the step.
-    step = run.status()["step"] if path == run.weights else None
-    return {"architecture": json.loads(metadata["architecture"]), "step": step}
 
 
 def _locate(source: str | Path) -> Path:
-    path = Path(source).expanduser()
+    path = local_path(source)
     weights = RunFolder(path).weights
     if path.is_dir():
         if not weights.exists():

@@ -1,12 +1,13 @@
 """Spreading pure Python work over the cores, in children that inherit all that it needs."""
 
 import multiprocessing
-import os
 import signal
 import sys
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from typing import Any
+
+from inpaintlab.distributed.process import usable_cpus
 
 MOST_WORKERS, CHUNK = 8, 10
 
@@ -23,8 +24,8 @@ def _call(number: int) -> Any:
 
 
 def results_of(work: Callable[[int], Any], count: int) -> Iterator[Any]:
-    """`work(0)`, `work(1)` and so on. The first runs in this process, so what it leaves behind holds for all."""
-    workers = min(MOST_WORKERS, len(os.sched_getaffinity(0)), count // (2 * CHUNK)) if sys.platform == "linux" else 1
+    """Yield `work(0)`, `work(1)` and so on. The first runs here, so that what it caches serves all."""
+    workers = min(MOST_WORKERS, len(usable_cpus()), count // (2 * CHUNK)) if sys.platform == "linux" else 1
     if workers < 2:
         yield from map(work, range(count))
         return

@@ -6,14 +6,12 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
 from inpaintlab.config.overrides import Overrides
+from inpaintlab.config.schema import OWN_FOLDER
 from inpaintlab.errors import InpaintlabError
-
-# Stands for `${hydra:runtime.output_dir}` until the folder, which is named after the settings, is known.
-OWN_FOLDER = "/<own folder>"
 
 
 def take_over(config: DictConfig, key: str, overrides: Overrides) -> None:
-    """Makes `key` and Hydra's key for the folder agree. conf/common.yaml leaves Hydra's keys empty."""
+    """Make `key` and Hydra's key for the folder agree. conf/common.yaml leaves Hydra's keys empty."""
     hydra = config.hydra
     is_sweep = hydra.mode is RunMode.MULTIRUN
     node, hydras_key = (hydra.sweep, "hydra.sweep.dir") if is_sweep else (hydra.run, "hydra.run.dir")
@@ -24,7 +22,7 @@ def take_over(config: DictConfig, key: str, overrides: Overrides) -> None:
     if not is_sweep and "hydra.sweep.subdir" in overrides:
         raise InpaintlabError("hydra.sweep.subdir has no effect without -m. Use hydra.run.dir.")
     if not (own or hydras):
-        for other in {"hydra.run.dir", "hydra.sweep.dir"} & set(overrides):
+        for other in {"hydra.run.dir", "hydra.sweep.dir"} & set(overrides.keys):
             raise InpaintlabError(f"{other} has no effect {'with' if is_sweep else 'without'} -m. Use {hydras_key}.")
         node.dir = "${runs}" if is_sweep else OWN_FOLDER
     elif not hydras or (key in overrides and hydras_key not in overrides and own):
@@ -41,6 +39,7 @@ def own_subdir(config: DictConfig) -> str:
 
 
 def with_own_folder(node: Any, folder: str) -> Any:
+    """A copy of some settings in which the job's folder has taken the place of `${hydra:runtime.output_dir}`."""
     if isinstance(node, dict):
         return {key: with_own_folder(value, folder) for key, value in node.items()}
     if isinstance(node, list):

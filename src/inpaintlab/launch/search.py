@@ -13,89 +13,109 @@ from hydra.plugins.launcher import Launcher
 from hydra.types import HydraContext, RunMode
 from omegaconf import DictConfig, OmegaConf
 
+from inpaintlab import logs
 from inpaintlab.config.composer import own_hydra_state
-from inpaintlab.config.overrides import Overrides, is_hydras, read_overrides, swept_keys
+from inpaintlab.config.overrides import Overrides, is_hydras, key_of, read_overrides
 from inpaintlab.errors import InpaintlabError
-from inpaintlab.launch import hydra_folders, hydra_logs
-from inpaintlab.launch.jobs import FOLDER_KEYS, Job, metric_of
-from inpaintlab.launch.plan import Planner, Sweep
-from inpaintlab.launch.starting import prepare
-from inpaintlab.launch.sweep import print_states, run_jobs
-from inpaintlab.launch.task import hydra_callbacks
+from inpaintlab.launch import hydra_folders
+from inpaintlab.launch.hydra_job import hydra_callbacks, score_of
+from inpaintlab.launch.plan import FOLDER_KEYS, Planner, Sweep
+from inpaintlab.launch.submit import prepare, print_states, submit
 from inpaintlab.metrics.names import higher_is_better
+from inpaintlab.runs.folder import RunFolder
+from inpaintlab.spec import JobSpec
+from inpaintlab.storage.ownership import holds, local_path, require_replaceable
+from inpaintlab.storage.records import read_record
+
+TEST_KEYS = ("protocol", "test_images", "val_images", "max_images", "image_size")
 
 log = logging.getLogger(__name__)
 
 
 class Trials(Launcher):
-    """The sweeper's launcher. It plans each batch as a grid's cells are planned, and passes on what is unfinished."""
+    """The sweeper's launcher. It plans each batch as a grid's cells are planned, and submits what is unfinished."""
 
     def __init__(self, planner: Planner, sweep: Sweep) -> None:
         self.planner, self.sweep = planner, sweep
-        self.jobs: dict[Path, Job] = {}
+        self.specs: dict[Path, JobSpec] = {}
         self.failures: list[str] = []
+        self._protocols: set[str] = set()
 
     def setup(self, **_: Any) -> None:
-        """Hydra's launcher is made for each batch, because it depends on the cells."""
+        """Do nothing. Hydra's real launcher is made for each batch, because it depends on the cells."""
 
     def launch(self, job_overrides: Sequence[Sequence[str]], initial_job_idx: int) -> list[JobReturn]:
         trials = [self._plan(words, number) for number, words in enumerate(job_overrides, start=initial_job_idx)]
-        jobs = [trial for trial in trials if isinstance(trial, Job)]
-        prepare([job for job in jobs if job.folder not in self.jobs])
-        self.jobs |= {job.folder: job for job in jobs}
-        failed = run_jobs(jobs, first_number=initial_job_idx)
+        specs = [trial for trial in trials if isinstance(trial, JobSpec)]
+        prepare([spec for spec in specs if spec.folder not in self.specs])
+        self.specs |= {spec.folder: spec for spec in specs}
+        failed = submit(specs, first_number=initial_job_idx)
         return [self._result(trial, words, failed) for trial, words in zip(trials, job_overrides)]
 
-    def _plan(self, words: Sequence[str], number: int) -> Job | InpaintlabError:
-        drawn = read_overrides(words, multirun=False)
-        swept = [key for key in drawn if key in swept_keys(self.sweep.overrides) or key not in self.sweep.overrides]
-        cell = self.sweep.overrides | {key: drawn[key] for key in swept}
+    def _plan(self, words: Sequence[str], number: int) -> JobSpec | InpaintlabError:
+        typed = self.sweep.overrides
+        drawn = read_overrides(words, multirun=False).where(lambda key: key in typed.swept() or key not in typed)
         try:
-            (job,) = self.planner.plan_cells([cell], swept, multirun=True, first_number=number).jobs
-            if metric_of(job.settings) != (metric := metric_of(self.sweep.outline)):
+            drafts = self.planner.draft_cells([typed + drawn], [*map(key_of, drawn)], True, first_number=number)
+            (spec,) = self.planner.with_folders(drafts.jobs, multirun=True)
+            if spec.settings.metric != (metric := _metric_of(self.sweep.outline)):
                 raise InpaintlabError(f"The search compares {metric}, so a trial cannot have another monitor")
             Path(self.sweep.outline.hydra.sweep.dir).mkdir(parents=True, exist_ok=True)  # For the sweeper's results.
-            return job
+            return spec
         except InpaintlabError as error:
-            log.error(f"{' '.join(cell[key] for key in swept)}: {error}")
+            log.error(f"{' '.join(drawn)}: {error}")
             return error
 
-    def _result(self, trial: Job | InpaintlabError, words: Sequence[str], failed: set[Path]) -> JobReturn:
+    def _result(self, trial: JobSpec | InpaintlabError, words: Sequence[str], failed: set[Path]) -> JobReturn:
         result = JobReturn(overrides=list(words), status=JobStatus.COMPLETED)
-        score = trial.score() if isinstance(trial, Job) and trial.folder not in failed else None
-        result.return_value = score
-        if score is None:
-            reason = f"{trial.folder.name} has no {metric_of(trial.settings)}" if isinstance(trial, Job) else str(trial)
+        result.return_value = score = (
+            score_of(trial) if isinstance(trial, JobSpec) and trial.folder not in failed else None
+        )
+        if isinstance(trial, JobSpec) and score is not None:
+            self._protocols.add(read_record(RunFolder(trial.folder).results)["protocol_id"])
+            if len(self._protocols) > 1:
+                raise InpaintlabError(
+                    f"{trial.folder.name} was scored on other images or masks than the trials before it, "
+                    "so the search has no best"
+                )
+        else:
+            reason = f"{trial.folder.name} has no {trial.settings.metric}" if isinstance(trial, JobSpec) else str(trial)
             self.failures.append(reason)
             result.status, result.return_value = JobStatus.FAILED, InpaintlabError(reason)
         return result
 
 
+def _metric_of(config: DictConfig) -> str:
+    return config.monitor if "monitor" in config else config.protocol.metrics[0]
+
+
 def search(planner: Planner, sweep: Sweep) -> int:
-    """Returns the exit code."""
-    trials, config = Trials(planner, sweep), sweep.outline
-    swept = swept_keys(sweep.overrides)
-    fixed = {key: override for key, override in sweep.overrides.items() if key not in swept}
+    """Run a search, and return the exit code."""
+    trials, config, fixed = Trials(planner, sweep), sweep.outline, sweep.overrides.fixed()
+    for line in sweep.overrides.swept().where(lambda key: key.partition(".")[0] in TEST_KEYS):
+        raise InpaintlabError(f"{line} changes the test, so no trial would be the best. Sweep it as a grid instead.")
     with planner.composer.explaining(fixed):
         _prepare_config(planner, config, fixed)
+    best = Path(config.hydra.sweep.dir, "optimization_results.yaml")
+    require_replaceable([best], holds(best, b"name: ", b"best_"), FOLDER_KEYS[planner.command])
     hooks = hydra_callbacks(config)
     context = HydraContext(planner.composer.loader, hooks)
     unused: Any = None  # A sweeper only passes its task on to the launcher that `trials` replaces.
     try:
-        with own_hydra_state(), hydra_logs.showing("hydra_plugins.hydra_optuna_sweeper"):
+        with own_hydra_state(), logs.showing("hydra_plugins.hydra_optuna_sweeper"):
             HydraConfig.instance().set_config(config)
             hooks.on_multirun_start(config=config, config_name=planner.composer.name)
             sweeper = Plugins.instance().instantiate_sweeper(hydra_context=context, task_function=unused, config=config)
             getattr(sweeper, "sweeper", sweeper).launcher = trials  # Hydra's plug-ins wrap the class that sweeps.
-            sweeper.sweep([override for key, override in sweep.overrides.items() if not is_hydras(key)])
+            sweeper.sweep(list(sweep.overrides.where(lambda key: not is_hydras(key))))
             hooks.on_multirun_end(config=config, config_name=planner.composer.name)
     except InpaintlabError:
         raise
     except Exception as error:  # Each sweeper has its own errors.
-        if trials.failures and not any(job.score() for job in trials.jobs.values()):
+        if trials.failures and not any(map(score_of, trials.specs.values())):
             raise InpaintlabError(f"No trial has a score. The first: {trials.failures[0]}") from error
         raise InpaintlabError(f"The {config.hydra.runtime.choices['hydra/sweeper']} sweeper: {error}") from error
-    print_states([job for job in trials.jobs.values() if job.keeps_a_run])
+    print_states(list(trials.specs.values()))
     return int(bool(trials.failures))
 
 
@@ -108,15 +128,15 @@ def _prepare_config(planner: Planner, config: DictConfig, fixed: Overrides) -> N
     HydraConfig.instance().set_config(config)
     OmegaConf.set_readonly(config.hydra, False)
     OmegaConf.set_cache(config, OmegaConf.get_cache(config))
-    config.hydra.sweep.dir = str(Path(config.hydra.sweep.dir).expanduser().resolve())
+    config.hydra.sweep.dir = str(local_path(config.hydra.sweep.dir).resolve())
     planner.composer.resolved_once = OmegaConf.get_cache(config)
-    if config.hydra.sweeper._target_.endswith(".OptunaSweeper"):
+    if "direction" in config.hydra.sweeper and "max_failure_rate" in config.hydra.sweeper:
         _optuna_defaults(config, planner.composer.chosen_keys(fixed))
 
 
 def _optuna_defaults(config: DictConfig, chosen: set[str]) -> None:
-    """Optuna's own would seek the worst PSNR, end at the first failed trial, and draw other trials each time."""
-    sweeper, metric = config.hydra.sweeper, metric_of(config)
+    """Change Optuna's defaults, which would seek the worst PSNR, end at a failed trial, and never draw the same."""
+    sweeper, metric = config.hydra.sweeper, _metric_of(config)
     direction = "maximize" if higher_is_better(metric, config.protocol) else "minimize"
     if "hydra.sweeper.direction" not in chosen:
         sweeper.direction = direction

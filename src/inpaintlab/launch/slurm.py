@@ -30,7 +30,7 @@ log = logging.getLogger(__name__)
 
 
 def launch(launcher: Any, cells: Sequence[list[str]], first_number: int, devices: int) -> list[JobReturn]:
-    """Submits all cells, and waits until each has a result or has left the queue."""
+    """Submit all cells, and wait until each has a result or has left the queue."""
     size, state = _array_size() if len(cells) > 1 else 1, Singleton.get_state()
     calls = [(cell, "hydra.sweep.dir", number, str(number), state) for number, cell in enumerate(cells, first_number)]
     arrays = [calls[start : start + size] for start in range(0, len(calls), size)]
@@ -54,6 +54,9 @@ def _executor(options: dict[str, Any], devices: int, arrays: int) -> submitit.Au
     # srun does not inherit --cpus-per-task in SLURM 22.05 and 23.02.
     cpus = [f"--cpus-per-task={options['cpus_per_task']}"] if options["cpus_per_task"] else []
     options["srun_args"] = ["--kill-on-bad-exit", *cpus, *(options.get("srun_args") or [])]
+    is_bound = any("gpu-bind" in str(each) for each in (*options["srun_args"], *options["additional_parameters"]))
+    if options["gpus_per_task"] and not is_bound:  # NCCL needs each rank to see its neighbours' GPUs.
+        options["srun_args"].append("--gpu-bind=none")
     if not any(
         key.startswith("mem") and value is not None
         for key, value in (options | options["additional_parameters"]).items()
@@ -66,7 +69,7 @@ def _executor(options: dict[str, Any], devices: int, arrays: int) -> submitit.Au
 
 
 def _default_memory(devices: int, partition: str | None) -> int | None:
-    """No more than the largest node has. A site that does not count memory gives its nodes 1 MB."""
+    """Gigabytes for a node, but no more than the largest has. A site that does not count memory reports 1 MB."""
     nodes = _ask("sinfo", "--noheader", "--exact", "--format=%m", *([f"--partition={partition}"] if partition else []))
     sizes = [int(megabytes) // 1024 for megabytes in re.findall(r"\d+", nodes or "")]
     return min(GIGABYTES_PER_DEVICE * devices, max(sizes, default=GIGABYTES_PER_DEVICE * devices)) or None
@@ -85,7 +88,7 @@ def _ask(*command: str) -> str | None:
 
 @contextmanager
 def _outside_any_job() -> Iterator[None]:
-    """From within a job, sbatch would hand that job's CPU binding and memory on to the new one's srun."""
+    """Hide SLURM's variables, or sbatch would hand this job's CPU binding and memory on to the new one."""
     with ExitStack() as stack:
         if "SLURM_JOB_ID" in os.environ:
             names = [name for name in os.environ if name.startswith("SLURM_") and not name.startswith("SLURM_CONF")]
@@ -94,7 +97,7 @@ def _outside_any_job() -> Iterator[None]:
 
 
 def _wait(jobs: list[Any]) -> None:
-    """submitit asks only sacct, up to ten minutes apart, and a site without accounting has none."""
+    """Wait for the jobs. submitit would ask only sacct, which a site without accounting does not have."""
     seen: set[str] = set()
     asked = -float("inf")
     while jobs := [job for job in jobs if not job.paths.result_pickle.exists()]:
@@ -127,7 +130,7 @@ def _failed(reason: str) -> JobReturn:
 
 
 def requeue_or_leave(number: int) -> None:
-    """After a stop that has saved. Only the first task requeues, and an error code from another could forestall it."""
+    """Requeue the job after its run has saved. The other tasks exit with 0, since an error could forestall that."""
     if number == signal.SIGUSR2 and callable(handler := signal.getsignal(signal.SIGUSR2)):
         handler(signal.SIGUSR2, None)  # submitit's
     if submitit.JobEnvironment().global_rank:
@@ -135,7 +138,7 @@ def requeue_or_leave(number: int) -> None:
 
 
 def exit_with_an_error() -> None:
-    """Hydra makes a failure the job's result, so SLURM would see success. The first task stores that result first."""
+    """Let SLURM see a failed cell as a failed job, once the first task has stored the result that Hydra made of it."""
     job = submitit.JobEnvironment()
     first = submitit.core.utils.JobPaths(os.environ["SUBMITIT_FOLDER"], job.job_id, task_id=0).result_pickle
 

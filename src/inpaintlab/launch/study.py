@@ -1,113 +1,114 @@
-"""`inpaintlab study`"""
+"""`inpaintlab study`: checking a study's cells, running its stages in order, and writing its report."""
 
 import logging
 from collections.abc import Sequence
-from concurrent.futures import ProcessPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
-from inpaintlab.api import inputs
-from inpaintlab.config.identity import Run
+from inpaintlab.config.schema import Evaluate
 from inpaintlab.errors import InpaintlabError
-from inpaintlab.launch.jobs import Job
-from inpaintlab.launch.ranks import child_context
-from inpaintlab.launch.restart import restart, set_aside
-from inpaintlab.launch.starting import unfinished
-from inpaintlab.launch.study_plan import plan_study
-from inpaintlab.launch.sweep import print_states, run_jobs
+from inpaintlab.launch.study_plan import StudyPlan, plan_study
+from inpaintlab.launch.submit import is_finished, prepare, print_states, submit
 from inpaintlab.progress import importing
+from inpaintlab.runs.folder import RunFolder
+from inpaintlab.runs.record import Run
+from inpaintlab.runs.restart import ask_for_restart
+from inpaintlab.spec import JobSpec
 from inpaintlab.storage.atomic import write_json
+from inpaintlab.storage.ownership import holds, matching, require_replaceable
 from inpaintlab.storage.records import FORMAT_VERSION, read_record
-from inpaintlab.storage.run_folder import RunFolder
-from inpaintlab.tracking.options import require_usable
+
+EXAMPLE_FILES = ("example/photo.png", "example/mask.png")
 
 log = logging.getLogger(__name__)
 
 
 def run_study(source: Path, overrides: Sequence[str], config_dir: Path | None, dry_run: bool) -> int:
-    """Returns the exit code."""
+    """Run what is missing of a study, and return the exit code."""
     plan = plan_study(source, overrides, config_dir)
     cells = plan.first + plan.fine_tuned
+    if any(spec.is_dev_run for spec in cells):
+        raise InpaintlabError(
+            "trainer.fast_dev_run leaves a study nothing to report. Try steps=2 with another run_dir."
+        )
     if dry_run:
         print_states(cells)
         return 0
 
-    from inpaintlab.reporting.gather import CELLS
-    from inpaintlab.reporting.tables import reported_tables
+    with importing():
+        from inpaintlab.reporting.gather import CELLS
+        from inpaintlab.reporting.report import require_usable_report, write_report
+        from inpaintlab.reporting.tables import reported_tables
 
     list(reported_tables(plan.study.paper))
-    if any(job.is_dev_run for job in cells):
-        raise InpaintlabError(
-            "trainer.fast_dev_run leaves a study nothing to report. Try steps=2 with another run_dir."
-        )
-    if pending := unfinished(cells):
-        for job in pending:
-            require_usable(job.settings["logger"])
-        _check(pending, frozenset(str(job.folder) for job in plan.first))
-    restart(cells)
-    names = [job.folder.name for job in plan.baselines + cells + plan.rescored]  # The report compares with the first.
-    write_json(plan.folder / CELLS, {"format_version": FORMAT_VERSION, "cells": names})
+    listing, output = plan.folder / CELLS, plan.folder / "report"
+    require_usable_report(output)
+    own_files = matching(plan.folder, [CELLS, *(EXAMPLE_FILES if plan.study.example else ())])
+    require_replaceable(own_files, holds(listing, b'"format_version"', b'"cells"'), "run_dir")
+    _check([spec for spec in cells if spec.settings.restart or not is_finished(spec)], plan)
+    prepare(cells + plan.baselines + plan.rescored)
+    names = [spec.folder.name for spec in plan.baselines + cells + plan.rescored]  # The report compares with the first.
+    write_json(listing, {"format_version": FORMAT_VERSION, "cells": names})
 
-    failed = run_jobs(plan.first)
-    print_states(plan.first)
-    ready = {str(job.folder) for job in plan.first if job.is_finished()}
-    fine_tuned = [job for job in plan.fine_tuned if job.settings["init_from"] in ready]
-    for job in fine_tuned:
-        _set_aside_if_outdated(job)
-    failed |= run_jobs(fine_tuned)
-    print_states(fine_tuned)
-    evaluations = plan.baselines + [job for job in plan.rescored if job.settings["checkpoint"] in ready]
-    failed |= run_jobs([job for job in evaluations if _needs_scoring(job)])
+    failed = submit(plan.first)
+    print_states(plan.first, failed)
+    ready = {str(spec.folder) for spec in plan.first if spec.folder not in failed and is_finished(spec)}
+    fine_tuned = [_renewed_if_outdated(spec) for spec in plan.fine_tuned if spec.training.init_from in ready]
+    failed |= submit(fine_tuned)
+    print_states(fine_tuned, failed)
+    failed |= submit([spec for spec in plan.baselines + plan.rescored if _needs_scoring(spec, ready)])
 
-    from inpaintlab.reporting.report import write_report
-
-    output = plan.folder / "report"
-    print(write_report([plan.folder / CELLS], output, None, plan.study.paper, plan.study.question))
+    print(write_report([listing], output, None, plan.study.paper, plan.study.question))
     print(f"Report: {output / 'report.html'}")
-    if plan.study.example and (finished := [job for job in cells if job.folder not in failed and job.is_finished()]):
+    if plan.study.example and (finished := [spec for spec in cells if spec.folder not in failed and is_finished(spec)]):
         from inpaintlab.launch.example import example_command
 
-        print(f"To fill a photo:\n  {example_command(finished[-1], plan.folder / 'example')}")
+        print(f"To fill a photo:\n  {example_command(finished[-1].training, plan.folder / 'example')}")
     return int(bool(failed))
 
 
-def _set_aside_if_outdated(job: Job) -> None:
-    """A cell whose first stage has been trained further, or again, is no longer part of the study."""
-    folder = RunFolder(job.folder)
-
-    def change() -> str | None:
-        with suppress(InpaintlabError):  # The cell will fail on it by itself.
-            return inputs.changed_start(folder, Run.read(folder), job.settings) if folder.has_progress() else None
-        return None
-
-    if change():
-        with folder.in_turn():
-            if reason := change():  # Unless a study that runs beside this one has seen to it.
-                log.info(f"{job.folder.name} is outdated. {reason}")
-                set_aside(folder, job.settings)
-
-
-def _needs_scoring(job: Job) -> bool:
-    folder, source = RunFolder(job.folder), job.settings["checkpoint"]
-    try:
-        evaluated = read_record(folder.results)["evaluated"]
-        if not folder.per_image.exists() or (source and evaluated.get("weights") != inputs.weights_digest(source)):
-            return True
-        root = inputs.root_of(job.settings["dataset"])
-        is_here = root is None or root.exists()  # It may lie on the nodes alone.
-        return is_here and evaluated.get("inputs") != inputs.scored_inputs(job.settings)
-    except InpaintlabError:
-        return True
-
-
-def _check(jobs: list[Job], awaited: frozenset[str]) -> None:
-    log.info(f"Checking {len(jobs)} cells")
+def _check(specs: list[JobSpec], plan: StudyPlan) -> None:
+    if not specs:
+        return
+    log.info(f"Checking {len(specs)} cells")
     with importing():
-        from inpaintlab.api.check import first_problems
-    cells = {job.folder.name: job.settings for job in jobs}
-    # In a child, because cells are forked from this process, and torch's threads do not survive a fork.
-    with ProcessPoolExecutor(1, child_context()) as child:
-        problems = child.submit(first_problems, cells, awaited).result()
-    if problems:
+        from inpaintlab.training.check import Checker
+    checker = Checker(is_thorough=False, awaited=frozenset(str(spec.folder) for spec in plan.first))
+    if problems := {problem: spec.folder.name for spec in specs for problem in checker.problems(spec)}:
         lines = [f"{cell}: {problem}" for problem, cell in problems.items()]
         raise InpaintlabError("\n  ".join(["Nothing was launched, because cells would fail:", *lines]))
+
+
+def _renewed_if_outdated(spec: JobSpec) -> JobSpec:
+    """Restart a fine-tuned cell whose first stage has been trained further, or again."""
+    from inpaintlab.runs.inputs import changed_start
+
+    folder = RunFolder(spec.folder)
+    with suppress(InpaintlabError):  # The cell will fail on a damaged run by itself.
+        if folder.has_progress() and changed_start(folder, Run.read(folder), spec.training):
+            with folder.locked(wait=True):  # A study that runs beside this one may have seen to it.
+                if reason := changed_start(folder, Run.read(folder), spec.training):
+                    log.info(f"{spec.folder.name} is outdated. {reason}")
+                    ask_for_restart(folder)
+                    return spec.with_settings(restart=True)
+    return spec
+
+
+def _needs_scoring(spec: JobSpec, ready: set[str]) -> bool:
+    """Whether an evaluation's run is there, and its results are missing or are those of other weights or images."""
+    from inpaintlab.runs import inputs
+
+    folder, settings = RunFolder(spec.folder), spec.settings
+    assert isinstance(settings, Evaluate)
+    if settings.checkpoint and settings.checkpoint not in ready:
+        return False
+    try:
+        evaluated = read_record(folder.results)["evaluated"]
+        weights = settings.checkpoint and inputs.weights_digest(settings.checkpoint)
+        if not folder.per_image.exists() or evaluated.get("weights") != weights:
+            return True
+        root = inputs.root_of(settings.dataset or {})
+        is_here = root is None or root.exists()  # It may lie on the nodes alone.
+        return is_here and evaluated.get("inputs") != inputs.scored_inputs(settings)
+    except InpaintlabError:
+        return True

@@ -10,7 +10,6 @@ from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from inpaintlab.layers import ranks
-from inpaintlab.layers.compiling import uncompiled
 
 SHORT_SUM = 4096  # values: so few lose nothing to speak of, and that kernel is several times as fast.
 
@@ -45,7 +44,6 @@ def _forward(layer: Any, x: Tensor) -> Tensor:
     return (_over_ranks if ranks.is_spanning() and _uses_batch(layer) else type(layer).forward)(layer, x)
 
 
-@uncompiled
 def _over_ranks(layer: Any, x: Tensor) -> Tensor:
     with _BatchNormOverRanks():  # A subclass keeps whatever else its own `forward` does.
         return (_BatchNorm if isinstance(layer, nn.SyncBatchNorm) else type(layer)).forward(layer, x)

@@ -1,14 +1,51 @@
-"""What the compiler sees of a network."""
+"""Compiling networks: whether the compiler works on this machine, and what it sees of a network."""
 
+import logging
+import re
+import secrets
+import subprocess
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import torch
 from torch import nn
 
+from inpaintlab.errors import InpaintlabError
+
 # `torch.compiler.disable` would import the compiler, which takes as long as the rest of a small `predict`.
 uncompiled = torch._disable_dynamo
 MOST_VARIANTS = 64  # Of one class of block: its widths and sizes, times the sizes of the batch's parts.
+
+
+@cache
+def compiler_failure(device: torch.device) -> str | None:
+    """Compiles and runs a tiny function on `device`. Returns why that failed, in one line, or None if it worked."""
+    # A new constant each time: a kernel that another node left in a shared cache would prove nothing about this one.
+    constant = 2 + secrets.randbelow(2**23)
+    disabled = logging.root.manager.disable
+    logging.disable()  # Inductor logs a kernel's source and a traceback before it raises.
+    try:
+        tiny = torch.compile(lambda x: x * constant + 1, dynamic=False, options={"compile_threads": 1})
+        tiny(torch.ones(64, device=device)).cpu()
+    except Exception as error:  # Dynamo, Inductor, Triton and the dynamic loader share no base class.
+        needs = "g++" if device.type == "cpu" else "a GPU of capability 7 or more, gcc"
+        return (
+            f"torch.compile does not work on {device} ({_cause(error)}). "
+            f"It needs {needs}, Python.h, and cache and temporary folders that are not mounted noexec."
+        )
+    finally:
+        logging.disable(disabled)
+    return None
+
+
+def _cause(error: BaseException) -> str:
+    """The C compiler's own complaint if the error quotes it, and otherwise the error's first line."""
+    error = getattr(error, "inner_exception", error)
+    if isinstance(error, subprocess.CalledProcessError):  # Triton lets the compiler write to stderr itself.
+        return f"{error.cmd[0]} exited with {error.returncode}"
+    complaint = re.search(r"\berror: (.+)", str(error))
+    return complaint[1] if complaint else f"{type(error).__name__}: {str(error).strip()}".splitlines()[0]
 
 
 def compiles_everything(device: torch.device) -> bool:
@@ -36,9 +73,11 @@ def compile_for_training(network: nn.Module, device: torch.device) -> Callable[.
 
 
 def compile_for_inference(generator: nn.Module) -> Callable[..., Any]:
-    """Freezing folds the weights' scaling, casts and packing into constants."""
+    """Compiles a generator on its present device, with the weights' scaling, casts and packing frozen as constants."""
     from torch._inductor import config
 
+    if failure := compiler_failure(next(generator.parameters(), torch.empty(0)).device):
+        raise InpaintlabError(f"{failure} Leave out --compile, or set compile=false.")
     compiled = torch.compile(generator, dynamic=False)
 
     def call(*inputs: Any) -> Any:

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -40,3 +42,14 @@ def require_working(device: torch.device) -> None:
         is_the_build = "driver" in reason or "kernel image" in reason
         advice = f"\nCUDA 13 needs driver 580 and a GPU newer than the V100. {OTHER_BUILDS}" if is_the_build else ""
         raise InpaintlabError(f"torch {torch.__version__} cannot use {device}: {reason}{advice}") from error
+
+
+@contextmanager
+def explaining_memory(advice: str) -> Iterator[None]:
+    """Turn running out of a GPU's memory into an error that says what to try."""
+    import torch
+
+    try:
+        yield
+    except torch.OutOfMemoryError as error:
+        raise InpaintlabError(f"The GPU is out of memory. {advice}") from error

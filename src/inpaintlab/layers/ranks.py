@@ -13,8 +13,6 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from inpaintlab.layers.compiling import uncompiled
-
 _is_spanning = False  # No context variable: a GPU's backward pass runs in another thread, and may recompute layers.
 
 
@@ -34,7 +32,7 @@ def is_spanning() -> bool:
 
 def total(x: Tensor) -> Tensor:
     """The sum of all ranks' `x`. It can be differentiated any number of times."""
-    return _sum(x) if _is_spanning else x
+    return _Sum.apply(x) if _is_spanning else x
 
 
 def gather(x: Tensor) -> Tensor:
@@ -50,18 +48,13 @@ def own_share(x: Tensor) -> Tensor:
     return x.chunk(dist.get_world_size())[dist.get_rank()] if _is_spanning else x
 
 
-@uncompiled
-def _sum(x: Tensor) -> Tensor:
-    return _Sum.apply(x)
-
-
 class _Sum(torch.autograd.Function):
     """Each rank's loss depends on each rank's input, so the gradient is such a sum too."""
 
     @staticmethod
     def forward(ctx: Any, x: Tensor) -> Tensor:
         x = x.clone(memory_format=torch.contiguous_format)
-        dist.all_reduce(x)
+        dist.all_reduce(x)  # The compiler turns it into a functional collective, so the graph stays whole.
         return x
 
     @staticmethod

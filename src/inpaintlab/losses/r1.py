@@ -16,7 +16,7 @@ from inpaintlab.outputs import read_scores
 def r1_penalty(discriminator: nn.Module, image: Tensor, masked: Tensor, mask: Tensor, of: str = "mean") -> Tensor:
     """The mean squared norm of the gradient of each real image's mean or sum of logits. Pass it uncompiled."""
     with full_precision(image.device):
-        image = image.detach().requires_grad_()
+        image = image.detach().requires_grad_()[...]  # A view: the hooks of torch's FLOP counter fail on a leaf.
         with _CheapSecondDerivatives():
             scales = [logits.reshape(len(image), -1) for logits in read_scores(discriminator(image, masked, mask))[0]]
         scores = mean_of([logits.sum(1) if of == "sum" else logits.mean(1) for logits in scales])

@@ -13,13 +13,13 @@ from numpy.typing import NDArray
 
 from inpaintlab.errors import InpaintlabError
 from inpaintlab.images.index import hash_of, key_of
-from inpaintlab.storage.run_folder import RunFolder
+from inpaintlab.runs.folder import RunFolder
 
 OF_A_CASE = {"image": pa.string(), "mask_set": pa.string(), "hole_ratio": pa.float64()}
 
 
 class CaseList:
-    """What was scored. Format 1 has no `ids`, which stand for a case's pixels and mask."""
+    """The cases that were scored. `ids` stand for their pixels and masks, where case_ids.txt has them."""
 
     def __init__(self, table: pa.Table, ids: list[bytes]) -> None:
         self._images = table["image"]

@@ -4,9 +4,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from inpaintlab.config.identity import Model, run_at
 from inpaintlab.errors import InpaintlabError
 from inpaintlab.reporting.gather import Result
+from inpaintlab.runs.record import Model, run_at
 from inpaintlab.storage.records import read_record
 from inpaintlab.storage.tables import read_table
 
@@ -28,14 +28,14 @@ def _compute(model: Model, source: str, beside: Path) -> Compute | None:
     if not (model.run and (folder := run_at(source, beside))):
         return None
     settings, starts = model.run.settings, read_record(folder.path / "provenance.json")["starts"]
-    last, done, seconds, units = model.step or settings["steps"], 0, 0.0, set()
+    last, done, seconds, units = model.step or settings.steps, 0, 0.0, set()
     for row in read_table(folder.path / "timing.csv"):
         if done < last:
             start = [start for start in starts if start["step"] < int(row["step"])][-1]
             hardware, steps = start["hardware"], min(last, int(row["step"])) - done
-            ranks = start.get("ranks") or settings["devices"] * settings["nodes"]
+            ranks = start.get("ranks") or settings.world_size
             at_work = ranks * (1 if hardware["gpu"] else hardware["threads"])
-            seconds += at_work * steps * settings["batch_size"] / float(row["images_per_second"])
+            seconds += at_work * steps * settings.batch_size / float(row["images_per_second"])
             units.add("GPU-minutes" if hardware["gpu"] else "core-minutes")
             done += steps
     if done < last or len(units) != 1:

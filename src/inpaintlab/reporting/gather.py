@@ -6,12 +6,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from inpaintlab.config.identity import Model, Run
 from inpaintlab.errors import InpaintlabError
 from inpaintlab.progress import bar
 from inpaintlab.reporting.case_scores import CaseScores, read_case_scores
+from inpaintlab.runs.folder import SET_ASIDE, RunFolder
+from inpaintlab.runs.record import Model, Run
 from inpaintlab.storage.records import read_record
-from inpaintlab.storage.run_folder import SET_ASIDE, RunFolder
 
 CELLS = "cells.json"  # A study's list of the folders that it expects.
 REQUIRED = {"protocol_id", "n", "metrics", "intervals", "unavailable", "mask_sets", "protocol", "evaluated", "flagged"}
@@ -31,7 +31,7 @@ class Result:
 
     @property
     def seed(self) -> int | None:
-        return self.model.run.settings["seed"] if self.model.run else None
+        return self.model.run.settings.seed if self.model.run else None
 
     @property
     def is_of_its_run(self) -> bool:
@@ -63,19 +63,18 @@ def _folders(root: Path) -> Iterator[Path]:
             except InpaintlabError:  # The cells that exist are found without it.
                 yield Path(parent, CELLS)
         if "results.json" in files or "status.json" in files or RunFolder(Path(parent)).is_run():
-            children[:] = set(children) - {"checkpoints", "samples", "pictures", "inputs", "wandb", SET_ASIDE}
+            children[:] = set(children) - {"checkpoints", "samples", "pictures", "inputs", "wandb", "source", SET_ASIDE}
             yield Path(parent)
         children[:] = sorted(name for name in children if not name.startswith("."))
 
 
 def _model(folder: RunFolder, evaluated: dict[str, Any]) -> Model:
     run = None
-    if folder.config.exists():
+    if folder.config.exists() and "source" not in evaluated:
         run = Run.read(folder)
-    elif evaluated.get("identity"):
-        run = Run.model_validate(evaluated["identity"] | {"settings": evaluated["settings"]})
     elif evaluated.get("settings"):
-        run = Run.of_format_1(evaluated["settings"], RunFolder.around(Path(evaluated["source"])).path)
+        trained = RunFolder.around(Path(evaluated["source"]))
+        run = Run.of_record(evaluated["settings"], evaluated.get("identity") or {}, trained)
     source = evaluated.get("source", str(folder.weights))
     digest = source if evaluated["kind"] == "baseline" else evaluated.get("weights") or evaluated.get("files")
     return Model(source=source, digest=digest, step=evaluated.get("step"), run=run)
@@ -85,11 +84,11 @@ def _read(folder: RunFolder, found: Found) -> None:
     status = folder.status()
     if folder.path.name == CELLS:
         read_record(folder.path)
-    if not folder.results.exists() or status["state"] not in ("finished", "missing", "damaged"):
-        state = {"running": "running or killed"}.get(status["state"], status["state"])
+    if not folder.results.exists() or status.state not in ("finished", "missing", "damaged"):
+        state = "running or killed" if status.state == "running" else status.state
         state = "waiting" if state == "missing" and folder.config.exists() else state
-        step = "" if status["step"] is None else f" at step {status['step']}"
-        raise InpaintlabError(state + step + (f": {status['error']}" if status.get("error") else ""))
+        step = "" if status.step is None else f" at step {status.step}"
+        raise InpaintlabError(state + step + (f": {status.error}" if status.error else ""))
     record = read_record(folder.results)
     if missing := REQUIRED - set(record):
         raise InpaintlabError(f"{folder.results} has no {min(missing)}")

@@ -39,7 +39,6 @@ def _is_repeat(result: Result, other: Result) -> bool:
         return False  # A setting that turned out to change nothing is a finding.
     if ours.digest and theirs.digest:
         return ours.digest == theirs.digest and _agree(result, other, OTHER_DEVICE)
-    # Format 1 has no digests.
     if ours.run and theirs.run and ours.step is not None and ours.step == theirs.step:
         return not distinctions(ours, theirs) and _agree(result, other, OTHER_DEVICE)
     same_kind = result.record["evaluated"]["kind"] == other.record["evaluated"]["kind"]

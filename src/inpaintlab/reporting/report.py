@@ -19,13 +19,21 @@ from inpaintlab.reporting.charts import charts, colour
 from inpaintlab.reporting.gather import gather
 from inpaintlab.reporting.rows import Row, by_protocol
 from inpaintlab.storage.atomic import write_text
+from inpaintlab.storage.ownership import holds, require_replaceable
 from inpaintlab.storage.tables import csv_text
+
+
+def require_usable_report(output: Path) -> None:
+    """Raise if a report would replace somebody's files. The page is written first, and marks the others as ours."""
+    files = [output / f"report.{suffix}" for suffix in ("html", "md", "tex", "csv")]
+    require_replaceable(files, holds(files[0], b"<title>inpaintlab report</title>"))
 
 
 def write_report(
     roots: Sequence[Path], output: Path, baseline: str | None = None, papers: Sequence[str] = (), question: str = ""
 ) -> str:
     """Writes report.md, .csv, .tex and .html, and returns the Markdown."""
+    require_usable_report(output)
     found = gather(roots)
     protocols, repeats = by_protocol(found.results)
     labels = [row.label for rows in protocols.values() for row in rows]

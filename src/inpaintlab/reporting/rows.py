@@ -25,7 +25,7 @@ def by_protocol(results: Sequence[Result]) -> tuple[dict[str, list[Row]], list[P
     for protocol_id, members in grouped.items():
         distinct, repeats = without_repeats(members)
         rows = _seeds(distinct)
-        tables[protocol_id] = [Row(label, seeds) for label, seeds in zip(_labels([seeds[0] for seeds in rows]), rows)]
+        tables[protocol_id] = [Row(label, seeds) for label, seeds in zip(_labels(rows), rows)]
         left_out += repeats
     return tables, left_out
 
@@ -51,21 +51,26 @@ def _are_seeds(result: Result, other: Result) -> bool:
     return bool(ours and theirs and ours.recipe == theirs.recipe and not distinctions(result.model, other.model))
 
 
-def _labels(firsts: list[Result]) -> list[str]:
-    """The model, the choices that vary, and then anything that still tells two rows apart."""
-    choices = [result.model.run.settings["labels"] for result in firsts if result.model.run and not result.name]
+def _labels(rows: list[list[Result]]) -> list[str]:
+    """Each row's `name` or else its model and the choices that vary, then whatever still tells two rows apart."""
+    firsts = [row[0] for row in rows]
+    choices = [result.model.run.settings.labels for result in firsts if result.model.run and not result.name]
     varying = [group for group in (choices[0] if choices else ()) if len({labels.get(group) for labels in choices}) > 1]
 
     def short(result: Result) -> str:
         if result.name or not result.model.run:
             return result.name or Path(result.model.source).name
-        labels = result.model.run.settings["labels"]
+        labels = result.model.run.settings.labels
         named = [
             f"{group}={labels.get(group)}" for group in varying if group != "model" and labels.get(group) != "none"
         ]
-        return " ".join([labels["model"], *named])
+        return " ".join([result.model.run.settings.model_name, *named])
 
-    shorts, labels = [short(result) for result in firsts], []
+    def named(row: list[Result]) -> str:
+        names = (result.name or (result.model.run.settings.name if result.model.run else None) for result in row)
+        return " / ".join(dict.fromkeys(filter(None, names)))
+
+    shorts, labels = [named(row) or short(row[0]) for row in rows], []
     for result, name in zip(firsts, shorts):
         twins = [other for other, same in zip(firsts, shorts) if same == name and other is not result]
         labels.append(" ".join([name, *(f"{key}={value}" for key, value in sorted(_marks(result, twins).items()))]))
@@ -77,7 +82,7 @@ def _marks(result: Result, twins: list[Result]) -> Distinctions:
     model, marks = result.model, {}
     if not model.run:
         return {}
-    if not result.name and stage(model) != {"steps": model.run.settings["steps"]}:  # Not the run's final weights
+    if not result.name and stage(model) != {"steps": model.run.settings.steps}:  # Not the run's final weights
         marks = {"weights": stage(model)["weights"]} if "weights" in stage(model) else stage(model)
     for other in twins:
         if other.model.run:

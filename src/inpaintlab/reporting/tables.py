@@ -9,7 +9,8 @@ import numpy as np
 import yaml
 from numpy.typing import NDArray
 
-from inpaintlab.config.settings import is_operational
+from inpaintlab.components import target_of
+from inpaintlab.config.schema import Train, is_operational
 from inpaintlab.errors import InpaintlabError
 from inpaintlab.evaluation.cautions import cautions
 from inpaintlab.images.sizes import size_label
@@ -78,7 +79,7 @@ def images_in(row: Row, section: Section) -> int:
 
 def _cautions(row: Row) -> list[str]:
     found = [caution for result in row.results for caution in cautions(result.record)]
-    for scores in (result.per_image for result in row.results if result.per_image):  # Format 1 scored them.
+    for scores in (result.per_image for result in row.results if result.per_image):
         if empty := np.count_nonzero((scores.cases.hole_ratios == 0) & ~np.isnan(scores.values.get("psnr", np.nan))):
             found.append(f"{empty:,} empty masks lift its means, so evaluate it again")
     return list(dict.fromkeys(found))
@@ -113,19 +114,21 @@ def settings_table(rows: Sequence[Row]) -> Table:
     """Of the rows that are networks."""
     networks = [row.results[0] for row in rows if row.results[0].record["evaluated"].get("parameters")]
     settings = [result.model.run.settings for result in networks if result.model.run]
-    own = iter(varied([each | {"seed": None} for each in settings]))
+    own = iter(varied([each.model_copy(update={"seed": 0}) for each in settings]))
     row_of = {id(row.results[0]): row for row in rows}
     note = (
         "Parameters and arithmetic are the generator's. Compute is the time of the training steps, with those of the "
         "run that it started from, averaged over the seeds. Each run's config.yaml has all its settings."
     )
     header = ["row", "parameters", "GMAC", "compute", "choices", "steps", "batch", "px", "optimizer", "losses"]
-    header.append("also differs in")
+    header += ["also differs in", *(["notes"] if any(each.notes for each in settings) else [])]
     table = Table("Settings", note, header)
     for result in networks:
         cost = result.record["evaluated"]
         cells = _settings_cells(result.model.run.settings, next(own)) if result.model.run else []
         row = row_of[id(result)]
+        notes = (each.model.run.settings.notes for each in row.results if each.model.run)
+        cells += [" / ".join(dict.fromkeys(filter(None, notes)))] if "notes" in header and cells else []
         cells = [row.label, f"{cost['parameters']:,}", f"{cost['gmac']:.3g}", _compute_text(row), *cells]
         table.rows.append(cells + [""] * (len(header) - len(cells)))
     return table
@@ -138,18 +141,18 @@ def _compute_text(row: Row) -> str:
     return f"{np.mean([compute.minutes for compute in spent]):,.1f} {spent[0].unit}"
 
 
-def _settings_cells(settings: dict[str, Any], varying: dict[str, Any]) -> list[str]:
-    choices = {group: name for group, name in settings["labels"].items() if name != "none"}
-    optimizer = settings["optimizer"]
-    weights = {name: term["weight"] for name, term in settings["losses"].items()}
-    weights["adversarial"] = (settings.get("adversarial") or {}).get("weight")
-    shown = (*settings["labels"], "steps", "batch_size", "image_size", "optimizer.lr", "adversarial.weight")
+def _settings_cells(settings: Train, varying: dict[str, Any]) -> list[str]:
+    choices, optimizer = {group: name for group, name in settings.labels.items() if name != "none"}, settings.optimizer
+    weights = {name: term.weight for name, term in settings.losses.items()}
+    weights["adversarial"] = settings.adversarial.weight if settings.adversarial else 0
+    shown = (*settings.labels, "steps", "batch_size", "image_size", "optimizer.lr", "adversarial.weight")
     others = {key: value for key, value in varying.items() if key not in shown and not is_operational(key)}
     return [
         as_overrides(choices),
-        *(f"{settings[key]:,}" for key in ("steps", "batch_size")),
-        size_label(settings["image_size"]),
-        f"{optimizer['_target_'].rpartition('.')[2]} {as_overrides({'lr': optimizer.get('lr')})}",
+        f"{settings.steps:,}",
+        f"{settings.batch_size:,}",
+        size_label(settings.image_size),
+        f"{target_of(optimizer).rpartition('.')[2]} {as_overrides({'lr': optimizer.get('lr')})}",
         as_overrides({name: weight for name, weight in weights.items() if weight}),
         as_overrides(others),
     ]
@@ -161,7 +164,7 @@ class Samples(NamedTuple):
 
 
 def _samples(row: Row, section: Section, metric: str, by_id: bool) -> Samples:
-    """Cases are paired by their pixels and mask or, with results of format 1, by name."""
+    """A row's values of one metric. Cases are paired by their pixels and mask, or else by name."""
     if not any(metric in each.record["intervals"] for result in row.results for each in (result, *result.repeats)):
         return Samples(seed_values(row, section, metric)[:, None])
     low, high = map(float, section[1].split("-")) if section[1] else (0.0, 1.0)
@@ -259,5 +262,12 @@ def numbers(protocols: dict[str, list[Row]]) -> Iterator[list[Any]]:
                         deviation,
                         len(values),
                         images_in(row, section),
-                        max((r.record["trained_on"] for r in row.results if "trained_on" in r.record), default=None),
+                        _trained_on(row),
                     ]
+
+
+def _trained_on(row: Row) -> int | None:
+    """Return the most among a row's seeds, or None unless each one's count is known."""
+    records = [result.record for result in row.results]
+    is_known = all(record.get("trained_on_is_complete") for record in records)
+    return max((record["trained_on"] for record in records), default=None) if is_known else None

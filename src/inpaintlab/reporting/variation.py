@@ -4,23 +4,24 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from inpaintlab.config.schema import Train
 from inpaintlab.storage.records import flatten
 
 # Where a run lies, and what only one of its starts was told.
-INCIDENTAL = ("format_version", "labels", "size", "run_dir", "runs", "restart", "study", "allow_changed")
+INCIDENTAL = ("labels", "size", "run_dir", "runs", "restart", "study", "allow_changed", "name", "notes")
 
 Settings = Mapping[str, Any]
 
 
-def varied(runs: Sequence[Settings]) -> list[dict[str, Any]]:
+def varied(runs: Sequence[Train]) -> list[dict[str, Any]]:
     """For each run, its value of each choice or key that varies. What only follows from a choice is left out."""
-    flats = [{key: value for key, value in flatten(run) if not key.startswith(INCIDENTAL)} for run in runs]
-    labels = [dict(run["labels"]) for run in runs]
+    flats = [{key: value for key, value in flatten(run.model_dump()) if not key.startswith(INCIDENTAL)} for run in runs]
+    labels = [run.labels for run in runs]
     alike = defaultdict(list)
     for flat, label in zip(flats, labels):
         alike[str(label)].append(flat)
     groups = _differing(labels)
-    keys = dict.fromkeys(_differing([{"seed": run["seed"]} for run in runs]))
+    keys = dict.fromkeys(_differing([{"seed": run.seed} for run in runs]))
     for members in alike.values():
         differing = _differing(members)
         keys |= {key: None for key in differing if not _follows_from_a_choice(key, differing)}

@@ -1,1 +1,1 @@
-"""What is kept on disk: atomic writes, versioned records, tables and the run folder."""
+"""Files on disk: atomic writes, versioned records, tables, the gate for stored settings and the rule for writing."""

@@ -57,7 +57,7 @@ def duplicate(source: Path, target: Path) -> None:
             shutil.copyfile(source, partial)
 
 
-def remove_partials(folder: Path) -> None:
+def remove_partials(folder: Path, recursive: bool = True) -> None:
     """Removes what a killed writer left behind. The caller must be the folder's only writer."""
-    for partial in folder.rglob(f".*{PARTIAL}"):
+    for partial in folder.glob(f"{'**/' * recursive}.{'[0-9a-f]' * 12}{PARTIAL}"):
         partial.unlink()

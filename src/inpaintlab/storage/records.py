@@ -10,8 +10,11 @@ from typing import Any
 import platformdirs
 
 from inpaintlab.errors import InpaintlabError
+from inpaintlab.storage.trust import quarantine
 
-FORMAT_VERSION = 2  # Of what users keep. Each cache has a version of its own.
+FORMAT_VERSION = 3  # Of what users keep. Each cache has a version of its own.
+
+Flat = dict[str, Any]  # Settings by dotted key.
 
 
 class DamagedRecord(InpaintlabError):
@@ -29,12 +32,13 @@ def require_known_format(version: object, source: Path) -> None:
 
 
 def read_record(path: Path) -> dict[str, Any]:
+    """Read one of our JSON files. Any settings in it are quarantined: see `trust.py`."""
     try:
         record = json.loads(path.read_bytes())
     except (OSError, ValueError) as error:
         raise DamagedRecord(f"Cannot read {path}: {error}") from error
     require_known_format(record.get("format_version") if isinstance(record, dict) else None, path)
-    return record
+    return quarantine(record, path)
 
 
 def read_lines(path: Path) -> list[str]:
@@ -61,6 +65,16 @@ def flatten(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str
             yield from flatten(value, f"{prefix}{key}.")
         else:
             yield f"{prefix}{key}", value
+
+
+def leaves(node: Any, key: str = "") -> Flat:
+    """The values in nested settings by dotted key, without the nulls. A list of components is entered too."""
+    if isinstance(node, list) and any(isinstance(item, Mapping) for item in node):
+        node = dict(enumerate(node))
+    if not isinstance(node, Mapping):
+        return {} if node is None else {key: node}
+    children = (leaves(child, f"{key}.{name}" if key else str(name)) for name, child in node.items())
+    return {name: value for child in children for name, value in child.items()}
 
 
 def differences(first: Mapping[str, Any], second: Mapping[str, Any]) -> list[str]:

@@ -5,12 +5,11 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
-from inpaintlab.config.identity import Run
-from inpaintlab.config.settings import interventions
 from inpaintlab.errors import InpaintlabError
 from inpaintlab.metrics import names
+from inpaintlab.runs.folder import RunFolder
+from inpaintlab.runs.record import Run, settings_of
 from inpaintlab.storage.records import digest, flatten, read_record
-from inpaintlab.storage.run_folder import RunFolder
 from inpaintlab.storage.tables import read_table
 
 
@@ -21,14 +20,15 @@ def test_metrics(results: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def seed_group(run: Run) -> str:
-    """The same for runs that differ only in their seed, also where each started from its own seed's first stage."""
+    """A name that runs share if they differ only in their seed, also where each has its own seed's first stage."""
     start = run.start and (run.start.digest or run.start.source)
-    if run.start and run.start.run and run.start.run.settings["seed"] == run.settings["seed"]:
+    if run.start and run.start.run and run.start.run.settings.seed == run.settings.seed:
         start = seed_group(run.start.run)
     data = run.data and run.data.get("contents", run.data["fingerprint"])
-    traits = [run.recipe, run.settings["steps"], interventions(run.settings), data, run.masks.get("mask"), start]
-    labels = [label for label in run.settings["labels"].values() if label not in (None, "none")]
-    return "-".join([*labels, digest(traits)[:8]])
+    traits = [run.recipe, run.settings.steps, run.callbacks | run.limits, data, run.masks.get("mask"), start]
+    code = [run.training_code] if run.training_code else []
+    labels = [label for label in run.settings.labels.values() if label and label != "none"]
+    return "-".join([*labels, digest(traits + code)[:8]])
 
 
 def stored_rows(folder: RunFolder) -> Iterator[dict[str, Any]]:
@@ -49,7 +49,7 @@ class BestScores:
         """Returns whether any has improved."""
         before = dict(self.summary)
         for name in (key.removeprefix("val/") for key in row if key.startswith("val/")):
-            metric = "fd_dinov2" if name.startswith("fd_dinov2") else name  # Its name goes on with its network's size.
+            metric = names.metric_of(name)
             if metric not in self.known:  # The direction of what a callback logs is not known.
                 continue
             sign, best = 1 if names.higher_is_better(metric, self.protocol) else -1, self.summary.get(f"best/{name}")
@@ -92,9 +92,8 @@ def save_log(run: Any, folder: RunFolder) -> None:
 def log_weights(run: Any, folder: RunFolder, results: Mapping[str, Any]) -> None:
     import wandb
 
-    settings = folder.settings()
-    metadata = {key: settings[key] for key in ("labels", "model", "image_size", "seed")} | results["evaluated"]
+    metadata = settings_of(folder).model_dump(include={"labels", "model", "image_size", "seed"}) | results["evaluated"]
     metadata |= {"protocol_id": results["protocol_id"], "metrics": results["metrics"]}
     artifact = wandb.Artifact(f"weights-{run.id}", type="model", metadata=metadata)
-    artifact.add_file(str(folder.weights))
+    artifact.add_file(str(folder.weights), skip_cache=True)  # The client's cache is in the home folder.
     run.log_artifact(artifact, aliases=["latest", f"step-{results['evaluated']['step']}"])

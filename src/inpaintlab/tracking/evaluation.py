@@ -3,30 +3,26 @@
 from collections.abc import Mapping
 from typing import Any
 
-from inpaintlab.config.identity import Run
-from inpaintlab.config.loggers import logger_parts
+from inpaintlab.config.loggers import logger_components
+from inpaintlab.config.schema import Evaluate
+from inpaintlab.runs.folder import RunFolder
+from inpaintlab.runs.record import Run
 from inpaintlab.storage.records import digest
-from inpaintlab.storage.run_folder import RunFolder
 from inpaintlab.tracking import contents
 from inpaintlab.tracking.connection import Connection
 from inpaintlab.tracking.options import default_names, init_arguments
 
 
-def log_evaluation(
-    settings: Mapping[str, Any], output: RunFolder, results: Mapping[str, Any], trained: RunFolder | None
-) -> None:
-    """`trained` is the run whose weights were scored. A repeat of the same test goes into the same W&B run."""
-    evaluated = results["evaluated"]
-    model = {key: evaluated.get(key) for key in ("kind", "source", "weights", "files", "step")}
-    for part in logger_parts(settings["logger"]).values():
-        config = {**settings, "evaluated": model}
-        if evaluated.get("settings"):
-            run = Run.model_validate(evaluated["identity"] | {"settings": evaluated["settings"]})
-            config |= {"labels": run.settings["labels"], "seed": run.settings["seed"]}
-            config |= {
-                "seed_group": contents.seed_group(run),
-                "trained_run": trained and trained.status().get("wandb_id"),
-            }
+def log_evaluation(settings: Evaluate, results: Mapping[str, Any], trained: RunFolder | None) -> None:
+    """Send an evaluation to W&B. `trained` is the run that was scored. A repeat goes into the same W&B run."""
+    output = RunFolder(settings.folder)
+    model = {key: results["evaluated"].get(key) for key in ("kind", "source", "weights", "files", "step")}
+    for part in logger_components(settings.logger).values():
+        config = settings.model_dump() | {"evaluated": model}
+        if trained:
+            run = Run.read(trained)
+            config |= {"labels": run.settings.labels, "seed": run.settings.seed}
+            config |= {"seed_group": contents.seed_group(run), "trained_run": trained.status().wandb_id}
         defaults = default_names(part, output) | {"job_type": "evaluate", "config": config}
         defaults["id"] = digest([str(output.path), model, results["protocol_id"]])[:12]
         connection = Connection(init_arguments(part, defaults))

@@ -11,9 +11,9 @@ from urllib.parse import urlparse
 
 from pydantic import ValidationError
 
-from inpaintlab.config.loggers import WANDB, logger_parts
+from inpaintlab.config.loggers import is_wandb, logger_components
 from inpaintlab.errors import InpaintlabError
-from inpaintlab.storage.run_folder import RunFolder
+from inpaintlab.runs.folder import RunFolder
 
 OWN_KEYS = ("_target_", "upload_weights", "sweep")
 # The client's settings behind the arguments of `wandb.init`, where their names differ.
@@ -72,8 +72,8 @@ def init_arguments(part: Mapping[str, Any], defaults: Mapping[str, Any]) -> dict
 
 def require_usable(logger: Mapping[str, Any]) -> None:
     """Before launch, because inside a job nothing about W&B is an error."""
-    for key, part in logger_parts(logger).items():
-        if part["_target_"] == WANDB:
+    for key, part in logger_components(logger).items():
+        if is_wandb(part):
             with _explaining():
                 settings = _checked_settings(key, init_arguments(part, {}))
             if settings.mode not in NOT_ONLINE:

@@ -4,6 +4,7 @@ from lightning.pytorch import Callback, Trainer, callbacks
 from lightning.pytorch.strategies import DDPStrategy, SingleDeviceStrategy
 
 from inpaintlab.errors import InpaintlabError
+from inpaintlab.runs.identity import role_of
 
 AVERAGES = "it would average the discriminator too, and overwrite the weights at the end. Use ema_half_life"
 UNFIT_CALLBACKS: dict[type, str] = {
@@ -18,8 +19,8 @@ UNFIT_CALLBACKS: dict[type, str] = {
 def require_compatible(trainer: Trainer) -> None:
     if trainer.precision not in ("32-true", "bf16-mixed"):
         raise InpaintlabError(
-            f"Trainer(precision={trainer.precision!r}) cannot hold for a GAN, whose networks each need their own loss "
-            "scale and fp32 weights. Leave it out, and build the module with precision=fp16 or bf16."
+            f"Trainer(precision={trainer.precision!r}) is not supported for a GAN, whose networks each need their "
+            "own loss scale and fp32 weights. Leave it out, and build the module with precision=fp16 or bf16."
         )
     if not isinstance(trainer.strategy, (SingleDeviceStrategy, DDPStrategy)):
         raise InpaintlabError(f"{type(trainer.strategy).__name__} cannot reduce each network's gradients apart")
@@ -45,13 +46,8 @@ def watches_backward(trainer: Trainer) -> bool:
 
 
 def may_change_the_step(trainer: Trainer) -> bool:
-    """Users' code may freeze a layer, hook it or change a loss's weight between steps, unseen by a CUDA graph."""
-    parts = [trainer.lightning_module, *trainer.callbacks]  # type: ignore[attr-defined]
-    meddling = (callbacks.BaseFinetuning, callbacks.ModelPruning, callbacks.LambdaCallback)
-    return any(
-        isinstance(part, meddling) or not type(part).__module__.startswith(("inpaintlab.", "lightning."))
-        for part in parts
-    )
+    """Whether a callback may freeze a layer, hook it or change a loss's weight, which a CUDA graph would not see."""
+    return any(role_of(type(callback)) == "actor" for callback in trainer.callbacks)  # type: ignore[attr-defined]
 
 
 def forget_logged_values(trainer: Trainer) -> None:

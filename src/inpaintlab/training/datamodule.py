@@ -2,25 +2,28 @@
 
 from collections.abc import Callable, Iterator
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import torch
 from lightning.pytorch import LightningDataModule
 from torch.utils.data import DistributedSampler
 
-from inpaintlab.config.builders import build_scorers, build_transforms, mask_sampler, open_dataset
-from inpaintlab.config.devices import loader_workers
-from inpaintlab.config.mask_sets import mask_sets
+from inpaintlab.builders import build_transforms, mask_sampler
 from inpaintlab.config.schema import Train
 from inpaintlab.contracts import Batch
 from inpaintlab.data.loading import Loader
 from inpaintlab.data.splits import Split
 from inpaintlab.data.training_set import TrainingSet, draws, to_floats
-from inpaintlab.data.unreadable import UnreadableLog
+from inpaintlab.data.unreadable import UnreadableLog, default_limit
+from inpaintlab.distributed.devices import loader_workers
 from inpaintlab.errors import InpaintlabError
 from inpaintlab.evaluation.cases import Cases
 from inpaintlab.evaluation.evaluator import Evaluator
+from inpaintlab.evaluation.mask_sets import mask_sets
+from inpaintlab.evaluation.scorers import build_scorers
 from inpaintlab.metrics import names
+from inpaintlab.runs.inputs import open_dataset
 
 
 class _OwnShare(DistributedSampler):
@@ -61,20 +64,13 @@ class InpaintingData(LightningDataModule):
     Args:
         settings: of the run.
         split: by default the one that `settings.dataset` gives.
-        unreadable: where replaced files are counted.
         steps_per_epoch: by default enough to see each image once.
     """
 
-    def __init__(
-        self,
-        settings: Train,
-        split: Split | None = None,
-        unreadable: UnreadableLog | None = None,
-        steps_per_epoch: int | None = None,
-    ) -> None:
+    def __init__(self, settings: Train, split: Split | None = None, steps_per_epoch: int | None = None) -> None:
         super().__init__()
-        self.settings, self.split = settings, split or open_dataset(settings.model_dump())
-        self.unreadable, self.steps_per_epoch = unreadable, steps_per_epoch
+        self.settings, self.split, self.steps_per_epoch = settings, split or open_dataset(settings), steps_per_epoch
+        self.unreadable: UnreadableLog | None = None
         self._loaders: list[Loader] = []
 
     @cached_property
@@ -91,6 +87,15 @@ class InpaintingData(LightningDataModule):
     @cached_property
     def test(self) -> Evaluator:
         return self._evaluator(self.settings.protocol.all_metrics, self.settings.test_images)
+
+    def list_unreadable_in(self, path: Path) -> None:
+        """From now on, write down each training file that has to be replaced, and stop past `max_unreadable`."""
+        limit = (
+            default_limit(len(self.split.train))
+            if self.settings.max_unreadable is None
+            else self.settings.max_unreadable
+        )
+        self.unreadable = self.training_set.unreadable = UnreadableLog(path, limit)
 
     def setup(self, stage: str) -> None:
         """Builds all that could be refused."""

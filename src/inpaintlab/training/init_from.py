@@ -2,15 +2,16 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 from torch import Tensor, nn
 
-from inpaintlab.config.schema import Train
+from inpaintlab.components import target_of
+from inpaintlab.config.schema import Learning, Train, validate
 from inpaintlab.errors import InpaintlabError
 from inpaintlab.inference.weights import Weights, misfits, read_weights
+from inpaintlab.runs import migrate
+from inpaintlab.runs.folder import RunFolder
 from inpaintlab.storage.records import abridge
-from inpaintlab.storage.run_folder import RunFolder
 from inpaintlab.training.checkpoint_io import read_training_checkpoint
 from inpaintlab.training.freezing import is_named, outline
 from inpaintlab.training.module import InpaintingGAN
@@ -19,11 +20,14 @@ Tensors = Mapping[str, Tensor]
 
 
 def start_from(module: InpaintingGAN, settings: Train) -> tuple[Weights, str]:
-    """Returns the weights, and what was loaded in words."""
+    """Load `init_from` into a new module. Returns the weights, and what was loaded in words."""
     weights = read_weights(str(settings.init_from))
     chosen = _choose(weights, module.generator, settings)
     for network in (module.generator, module.inference_generator):
         network.load_state_dict({name: weights.tensors[name] for name in chosen}, strict=False)
+    is_same_model = weights.architecture.component == settings.generator
+    if is_same_model and len(chosen) == len(weights.tensors) and not settings.allow_changed_code:
+        weights.require_answer(module.inference_generator, " allow_changed_code=true starts from them all the same.")
     step = "" if weights.step is None else f" at step {weights.step}"
     lines = [f"Loaded {len(chosen):,} tensors from {weights.path}{step}"]
     for what, names in (("Not loaded", module.generator.state_dict()), ("Not used from that file", weights.tensors)):
@@ -31,7 +35,7 @@ def start_from(module: InpaintingGAN, settings: Train) -> tuple[Weights, str]:
             lines.append(f"{what}: {len(others):,} tensors in {outline(others, depth=2)}")
     if settings.init_keep:
         path = _checkpoint_of(settings, weights)
-        _keep_training_state(module, settings, read_training_checkpoint(path), chosen)
+        _keep_training_state(module, settings, path, chosen)
         lines.append(f"Kept the {' and the '.join(settings.init_keep)} of {path}")
     return weights, "\n".join(lines)
 
@@ -58,10 +62,14 @@ def _checkpoint_of(settings: Train, weights: Weights) -> Path:
     return path
 
 
-def _keep_training_state(module: InpaintingGAN, settings: Train, checkpoint: dict[str, Any], chosen: set[str]) -> None:
-    """The discriminator and the optimisers belong to the generator as it was trained, not to its average."""
+def _keep_training_state(module: InpaintingGAN, settings: Train, path: Path, chosen: set[str]) -> None:
+    """Take over the discriminator or the optimisers, and with them the generator as it was trained, not its average.
+
+    What is frozen keeps the averaged weights, so that those of the new run are the same there.
+    """
+    checkpoint = read_training_checkpoint(path)
     trained = _under("generator.", checkpoint["state_dict"])
-    module.generator.load_state_dict({name: trained[name] for name in chosen}, strict=False)
+    module.generator.load_state_dict({name: trained[name] for name in chosen - module.frozen_names}, strict=False)
     loaded = {"generator": chosen}
     if "discriminator" in settings.init_keep:
         tensors = _under("discriminator.", checkpoint["state_dict"])
@@ -75,10 +83,11 @@ def _keep_training_state(module: InpaintingGAN, settings: Train, checkpoint: dic
         module.discriminator.load_state_dict(tensors)
         loaded["discriminator"] = set(tensors)
     if "optimizers" in settings.init_keep:
+        earlier = validate(Learning, migrate.hyperparameters(checkpoint, path))
         for (owner, names), stored in zip(loaded.items(), checkpoint["optimizer_states"]):
-            _require_same_class(owner, settings.model_dump(), checkpoint.get("hyper_parameters"))
-            # Format 1 numbered the parameters in the network's order.
-            order = checkpoint.get("optimized", {}).get(owner) or _parameter_names(getattr(module, owner), stored)
+            _require_same_class(owner, settings, earlier)
+            own = [name for name, _ in getattr(module, owner).named_parameters()]
+            order = migrate.optimized_names(checkpoint, owner, stored, own)
             states = {order[number]: state for number, state in stored["state"].items()}
             module.kept_optimizers[owner] = {name: state for name, state in states.items() if name in names}
 
@@ -87,19 +96,10 @@ def _under(prefix: str, state: Tensors) -> Tensors:
     return {name.removeprefix(prefix): value for name, value in state.items() if name.startswith(prefix)}
 
 
-def _parameter_names(network: nn.Module, stored: dict[str, Any]) -> list[str]:
-    names = [name for name, _ in network.named_parameters()]
-    if len(names) != len(stored["param_groups"][0]["params"]):
-        raise InpaintlabError("init_keep: a checkpoint of format 1 gives its optimisers only to the same networks")
-    return names
+def _require_same_class(owner: str, now: Learning, then: Learning) -> None:
+    def class_in(settings: Learning) -> str:
+        own = target_of(settings.discriminator_optimizer) if owner == "discriminator" else None
+        return own or target_of(settings.optimizer)
 
-
-def _require_same_class(owner: str, now: dict[str, Any], then: dict[str, Any] | None) -> None:
-    def class_in(settings: dict[str, Any]) -> str:
-        own = settings.get("discriminator_optimizer") if owner == "discriminator" else None
-        return (own or {}).get("_target_") or settings["optimizer"]["_target_"]
-
-    if then is None:
-        raise InpaintlabError("init_keep: a checkpoint of format 1 needs its run's config.yaml to name its optimisers")
     if class_in(then) != class_in(now):
         raise InpaintlabError(f"init_keep: the {owner}'s optimiser was {class_in(then)}, and is now {class_in(now)}")

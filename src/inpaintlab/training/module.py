@@ -12,7 +12,7 @@ from PIL import Image
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from inpaintlab.config.builders import build
+from inpaintlab.builders import build
 from inpaintlab.config.schema import Learning, validate
 from inpaintlab.contracts import Batch
 from inpaintlab.data.training_set import to_floats
@@ -20,15 +20,17 @@ from inpaintlab.errors import InpaintlabError
 from inpaintlab.evaluation.cases import Case
 from inpaintlab.evaluation.evaluator import Evaluator
 from inpaintlab.evaluation.results import sample_sheet, summarise
-from inpaintlab.inference.trust import require_trusted
-from inpaintlab.inference.weights import misfits
+from inpaintlab.inference.known_answer import answer_of
+from inpaintlab.inference.weights import Weights, misfits
 from inpaintlab.layers.batch_norm import span_ranks
 from inpaintlab.layers.precision import full_precision
+from inpaintlab.runs import migrate
 from inpaintlab.storage.records import FORMAT_VERSION
+from inpaintlab.storage.trust import admit
 from inpaintlab.training import networks
 from inpaintlab.training.acceleration import Acceleration
 from inpaintlab.training.average import MovingAverage
-from inpaintlab.training.checkpoint_io import OWN_PARTS, read_training_checkpoint
+from inpaintlab.training.checkpoint_io import read_training_checkpoint
 from inpaintlab.training.compatibility import (
     forget_logged_values,
     may_change_the_step,
@@ -79,6 +81,13 @@ class InpaintingGAN(LightningModule):
     def inference_generator(self) -> nn.Module:
         return self.average.network if self.average else self.generator
 
+    @property
+    def frozen_names(self) -> set[str]:
+        """The names of the generator's parameters and running statistics that `freeze` keeps as they are."""
+        layers = (name for name, layer in self.generator.named_modules() if layer in self._frozen_norms)
+        statistics = [f"{name}.{key}" for name in layers for key in self.generator.get_submodule(name).state_dict()]
+        return {name for name, value in self.generator.named_parameters() if not value.requires_grad} | {*statistics}
+
     def forward(self, masked: Tensor, mask: Tensor) -> Any:
         return self.inference_generator(masked, mask)
 
@@ -98,7 +107,7 @@ class InpaintingGAN(LightningModule):
             settings = settings.model_copy(update={"precision": "bf16"})
         elif trainer.precision == "bf16-mixed" and settings.precision != "bf16":
             raise InpaintlabError(f"The Trainer's precision is bf16-mixed, and the module's is {settings.precision}")
-        if settings.cuda_graphs == "auto" and may_change_the_step(trainer):
+        if settings.cuda_graphs == "auto" and (type(self) is not InpaintingGAN or may_change_the_step(trainer)):
             settings = settings.model_copy(update={"cuda_graphs": False})
         steps = int(min(trainer.estimated_stepping_batches, 2**31)) if trainer.max_steps < 0 else trainer.max_steps
         self.prepare(Acceleration.of(settings, self.device, steps, watches_backward(trainer)))
@@ -216,6 +225,7 @@ class InpaintingGAN(LightningModule):
             "format_version": FORMAT_VERSION,
             "architecture": asdict(networks.architecture(self.settings)),
             "generator": dict(self.inference_generator.state_dict()),  # Shares its storage with `state_dict`.
+            "known_answer": answer_of(self.inference_generator, self.settings.image_size),
             "scalers": {name: updater.scaler.state_dict() for name, updater in self.updaters.items()},
             "optimized": {name: updater.names() for name, updater in self.updaters.items()},
             "window": self.window.fetched,
@@ -248,13 +258,14 @@ class InpaintingGAN(LightningModule):
         """
         if weights_only is False:
             raise InpaintlabError("weights_only=False would run code from the file, and no checkpoint needs it")
-        checkpoint = read_training_checkpoint(Path(checkpoint_path))
-        if "hyper_parameters" not in checkpoint:
-            raise InpaintlabError(f"{checkpoint_path} has format 1, so it needs its run's config.yaml. Use `load`.")
-        stored = {key: value for key, value in checkpoint["hyper_parameters"].items() if key not in settings}
-        require_trusted(stored, allow_class, checkpoint_path, OWN_PARTS)
-        module = cls(validate(Learning, stored | settings))
+        path = Path(checkpoint_path)
+        checkpoint = read_training_checkpoint(path)
+        stored = {key: value for key, value in migrate.hyperparameters(checkpoint, path).items() if key not in settings}
+        module = cls(validate(Learning, admit(stored, allow_class, path) | settings))
         module.strict_loading = strict is not False
         module.on_load_checkpoint(checkpoint)
         module.load_state_dict(checkpoint["state_dict"], module.strict_loading)
-        return module.to(map_location or "cpu")
+        module.to(map_location or "cpu")
+        if module.strict_loading and not {"model", "prefill"} & set(settings):
+            Weights.of_checkpoint(checkpoint, path).require_answer(module.inference_generator)
+        return module

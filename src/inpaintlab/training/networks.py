@@ -8,9 +8,9 @@ import torch
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
-from inpaintlab.config.builders import build, build_optimizer, build_transforms, discriminator_optimizer
+from inpaintlab.builders import build, build_optimizer, build_transforms, discriminator_optimizer
+from inpaintlab.components import Component, find_class, target_of
 from inpaintlab.config.schema import Adversarial, Learning
-from inpaintlab.config.settings import discriminator_part, generator_part
 from inpaintlab.errors import InpaintlabError
 from inpaintlab.images.sizes import sides
 from inpaintlab.inference.weights import Architecture, require_size
@@ -32,38 +32,38 @@ class Adversary:
 
 
 def architecture(settings: Learning) -> Architecture:
-    arguments = dict(generator_part(dict(settings)))
+    arguments = dict(settings.generator)
     return Architecture(arguments.pop("_target_"), arguments, settings.image_size)
 
 
-def _seeded(part: dict, what: str, seed: int, stream: int) -> nn.Module:
-    """Each network has its own stream, so an ablation of one leaves the other's first weights alone."""
+def _seeded(component: Component, what: str, seed: int, stream: int) -> nn.Module:
+    """Build a network from a random stream of its own, so that an ablation leaves the others' weights alone."""
     with torch.random.fork_rng(devices=[]):
         state = np.random.SeedSequence(seed, spawn_key=[stream]).generate_state(1)
         torch.default_generator.manual_seed(int(state[0]))
-        network = build(part, what)
+        network = build(component, what)
     if not isinstance(network, nn.Module):
-        raise InpaintlabError(f"{what} ({part['_target_']}) must be a torch module, not a {type(network).__name__}")
+        raise InpaintlabError(f"{what} ({target_of(component)}) must be a torch module, not a {type(network).__name__}")
     return network
 
 
 def build_generator(settings: Learning) -> nn.Module:
-    generator = _seeded(generator_part(dict(settings)), "model", settings.seed, GENERATOR_STREAM)
+    generator = _seeded(settings.generator, "model", settings.seed, GENERATOR_STREAM)
     require_size(generator, settings.image_size)
     return generator
 
 
 def build_objective(settings: Learning) -> Objective:
     terms = {
-        name: (term.weight, _seeded(term.model_extra or {}, f"losses.{name}", settings.seed, LOSS_STREAM))
+        name: (term.weight, _seeded(term.component, f"losses.{name}", settings.seed, LOSS_STREAM))
         for name, term in settings.losses.items()
         if term.weight
     }
     return Objective(terms, settings.vgg, settings.pretrained, settings.sums_stages)  # type: ignore[arg-type]
 
 
-def optimizer_maker(part: dict, what: str = "optimizer") -> MakeOptimizer:
-    make = partial(build_optimizer, part, what=what)
+def optimizer_maker(component: Component, what: str = "optimizer") -> MakeOptimizer:
+    make = partial(build_optimizer, component, key=what)
     make([nn.Parameter(torch.zeros(1))])  # A wrong argument shows now, before the run folder is taken.
     return make
 
@@ -71,12 +71,15 @@ def optimizer_maker(part: dict, what: str = "optimizer") -> MakeOptimizer:
 def build_adversary(settings: Learning) -> Adversary | None:
     if not (settings.is_adversarial and settings.adversarial):
         return None
-    discriminator = _seeded(discriminator_part(dict(settings)), "discriminator", settings.seed, DISCRIMINATOR_STREAM)
+    component = settings.discriminator or {}
+    if getattr(find_class(target_of(component)), "takes_pretrained", False):
+        component = component | {"pretrained": settings.pretrained}
+    discriminator = _seeded(component, "discriminator", settings.seed, DISCRIMINATOR_STREAM)
     if min(sides(settings.image_size)) < (smallest := getattr(discriminator, "smallest_image", 1)):
         raise InpaintlabError(f"image_size={settings.image_size} is too small: the discriminator needs {smallest}")
     options = settings.adversarial
-    part = discriminator_optimizer(settings.optimizer, settings.discriminator_optimizer)
-    optimizer = optimizer_maker(part, "discriminator_optimizer")
+    own = discriminator_optimizer(settings.optimizer, settings.discriminator_optimizer)
+    optimizer = optimizer_maker(own, "discriminator_optimizer")
     transforms = build_transforms(settings.discriminator_augment, "discriminator_augment")
     augmentation = Augmentation(transforms, settings.batch_size, settings.seed) if transforms else None
     loss = OverScales(build(options.loss, "adversarial.loss"))

@@ -9,21 +9,20 @@ from typing import Any
 
 import torch
 from lightning.pytorch import Callback, Trainer
-from lightning.pytorch.callbacks import ModelCheckpoint, ProgressBar
+from lightning.pytorch.callbacks import ModelCheckpoint, ModelSummary, ProgressBar
 from lightning.pytorch.loggers import Logger
 from lightning.pytorch.loggers.logger import DummyLogger
 from lightning.pytorch.plugins.environments import LightningEnvironment, TorchElasticEnvironment
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
-from inpaintlab.config.builders import build
+from inpaintlab.builders import build
 from inpaintlab.config.schema import Train
+from inpaintlab.distributed.environment import rank
+from inpaintlab.distributed.group import HostGroup
 from inpaintlab.errors import InpaintlabError
 from inpaintlab.training.callbacks.checkpointing import RunCheckpoint
 from inpaintlab.training.callbacks.intervals import Intervals
-from inpaintlab.training.callbacks.micro_batches import KeepMicroBatchSize
-from inpaintlab.training.callbacks.progress import StepBar, Throughput
-from inpaintlab.training.callbacks.recording import ForgetLastRow, Recorder
-from inpaintlab.training.callbacks.stopping import StopOnSignal
+from inpaintlab.training.callbacks.progress import StepBar
 from inpaintlab.training.checkpoint_io import AtomicCheckpointIO
 from inpaintlab.training.compatibility import require_fit
 from inpaintlab.training.loggers import LoggedRun, MetricsFile
@@ -46,6 +45,7 @@ UNHEEDED_WARNINGS = (
 
 
 def user_callbacks(settings: Train, extra: Sequence[Callback]) -> list[Callback]:
+    """Build the callbacks of the settings, and refuse any of them or of `extra` that cannot work in a GAN."""
     named = {key: build(part, f"callbacks.{key}") for key, part in settings.callbacks.items() if part is not None}
     named |= {f"{type(callback).__name__}-{index}": callback for index, callback in enumerate(extra)}
     for key, callback in named.items():
@@ -62,33 +62,30 @@ def user_callbacks(settings: Train, extra: Sequence[Callback]) -> list[Callback]
 def run_trainer(
     run: LoggedRun,
     device: torch.device,
+    ranks: HostGroup,
     callbacks: Sequence[Callback],
-    loggers: Sequence[Logger] | None,
+    loggers: Sequence[Logger],
     checkpoint_io: AtomicCheckpointIO,
+    has_trained: bool,
 ) -> Trainer:
-    """`loggers` is None on every rank but the first. Lightning moves checkpoint callbacks to the end, in order."""
-    settings = run.settings
-    stop, intervals = StopOnSignal(), Intervals(settings.log_every, settings.val_every)
-    ordered, throughput = [stop, intervals, *callbacks], None
-    if loggers is not None:
-        file, throughput = MetricsFile(run), Throughput(run, intervals)
-        ordered = [stop, intervals, ForgetLastRow(file), throughput, *callbacks, Recorder(file, intervals)]
-    ordered.append(KeepMicroBatchSize())
+    """The Trainer of a run. Lightning moves checkpoint callbacks to the end, in order, so ours stays the last."""
+    settings, file = run.settings, MetricsFile(run) if rank() == 0 else None
+    ordered = [Intervals(settings.log_every, settings.val_every), *callbacks]
     has_bar = any(isinstance(callback, ProgressBar) for callback in callbacks)
-    if not has_bar and settings.trainer.get("enable_progress_bar") is not False:
-        ordered.append(StepBar(throughput))
+    if not has_bar and settings.shows_progress:
+        ordered.append(StepBar(settings.batch_size))
     return _trainer(
         settings,
         device,
         [checkpoint_io],
-        callbacks=[*ordered, RunCheckpoint(run.folder, settings, intervals, stop)],
-        logger=DummyLogger() if loggers is None else [*loggers, file],
+        callbacks=[*ordered, RunCheckpoint(run, ranks, file, has_trained)],
+        logger=[*loggers, file] if file else DummyLogger(),
         default_root_dir=run.folder.path,
     )
 
 
 def trial_trainer(settings: Train, device: torch.device, callbacks: Sequence[Callback]) -> Trainer:
-    """For `fast_dev_run`, in which Lightning neither logs nor saves."""
+    """The Trainer of a `fast_dev_run`, in which Lightning neither logs nor saves."""
     return _trainer(settings, device, [], callbacks=list(callbacks), logger=DummyLogger())
 
 
@@ -98,9 +95,9 @@ def _trainer(settings: Train, device: torch.device, plugins: list[Any], **argume
         for key, value in settings.trainer.items()
         if value is not None
     }
-    has_summary = any(type(callback).__name__.endswith("ModelSummary") for callback in arguments["callbacks"])
+    has_summary = any(isinstance(callback, ModelSummary) for callback in arguments["callbacks"])
     arguments |= {"num_sanity_val_steps": -1, "enable_model_summary": has_summary}  # The sanity check is step 0.
-    is_distributed = settings.devices * settings.nodes > 1
+    is_distributed = settings.world_size > 1
     try:
         return Trainer(
             accelerator=device.type,
@@ -121,7 +118,7 @@ def _trainer(settings: Train, device: torch.device, plugins: list[Any], **argume
 
 @contextmanager
 def quiet_lightning() -> Iterator[None]:
-    """Drops Lightning's banners and some named warnings, and turns its complaints about settings into our errors."""
+    """Drop Lightning's banners and some named warnings."""
     banners = [logging.getLogger(f"lightning.{name}") for name in BANNERS]
     levels = [logger.level for logger in banners]
     try:
@@ -131,12 +128,6 @@ def quiet_lightning() -> Iterator[None]:
             for message in UNHEEDED_WARNINGS:
                 warnings.filterwarnings("ignore", message)
             yield
-    except MisconfigurationException as error:
-        raise InpaintlabError(str(error)) from error
-    except RuntimeError as error:
-        if not str(error).startswith("Early stopping conditioned on metric"):
-            raise
-        raise InpaintlabError(str(error)) from error
     finally:
         for logger, level in zip(banners, levels):
             logger.setLevel(level)

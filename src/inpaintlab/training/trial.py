@@ -11,7 +11,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from inpaintlab.config.builders import mask_sampler
+from inpaintlab.builders import mask_sampler
+from inpaintlab.components import BUILT_IN, target_of, targets_in
 from inpaintlab.config.schema import Train
 from inpaintlab.contracts import no_discriminator
 from inpaintlab.errors import InpaintlabError, naming
@@ -34,7 +35,7 @@ DEVICE_ERRORS = RuntimeError, AssertionError, ValueError  # What torch and Trito
 
 @contextmanager
 def _trying(key: str, part: dict[str, Any] | None = None) -> Iterator[None]:
-    name = f"{key} ({part['_target_']})" if part else key
+    name = f"{key} ({target_of(part)})" if part else key
     try:
         with naming("it"):
             yield
@@ -88,7 +89,7 @@ def try_networks(settings: Train, device: torch.device, may_need_gpu: bool = Fal
         with _trying("the losses' feature networks"), autocast(device, precision):
             pairs = module.objective.comparisons(generated, image, mask, view or no_discriminator)
         for name, term in module.objective.terms.items():
-            with _trying(f"losses.{name}", settings.losses[name].model_extra), autocast(device, precision):
+            with _trying(f"losses.{name}", settings.losses[name].component), autocast(device, precision):
                 _require_loss(term(pairs[name]))
         with _trying("model in eval mode", settings.model), torch.no_grad():
             call = partial(Repeatable(module.generator.eval()), image[:1], mask[:1])
@@ -129,7 +130,7 @@ def try_masks(settings: Train) -> None:
     parts = {"mask": settings.mask} | {f"protocol.masks.{name}": part for name, part in settings.protocol.masks.items()}
     size = sides(settings.image_size)
     for key, part in parts.items():
-        if part["_target_"].startswith("inpaintlab.") and "regimes" not in part:
+        if set(targets_in(part)) <= set(BUILT_IN):
             continue
         sampler = mask_sampler(part)
         with _trying(key, part), suppress(UnreadableImage):

@@ -12,13 +12,15 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from inpaintlab.contracts import Generator
+from inpaintlab.distributed.watchdog import LONGEST_WAIT
 from inpaintlab.layers.batch_norm import keeping_buffers
+from inpaintlab.runs import migrate
 
 MakeOptimizer = Callable[[list[Any]], Optimizer]
 
 
 class Updater:
-    """Build it once the network is on its device."""
+    """Updates one network from its gradients. Build it once the network is on its device."""
 
     def __init__(self, network: nn.Module, make: MakeOptimizer, clip_norm: float | None, precision: str) -> None:
         self.network = network
@@ -26,11 +28,12 @@ class Updater:
         self.clip_norm = clip_norm
         limits = network.rate_limits() if isinstance(network, Generator) else {}
         self.optimizer = _with_limited_lr(make, self.parameters, dict(limits))
-        self.optimizer.register_load_state_dict_pre_hook(self._split_single_group)
+        self.optimizer.register_load_state_dict_pre_hook(self._upgrade_state)
         self.base_lrs = [group["lr"] for group in self.optimizer.param_groups]
         # Each network has its own scaler: Lightning's is shared, so one's overflow would shrink both.
         self.scaler = torch.amp.GradScaler(self.parameters[0].device.type, enabled=precision == "fp16")
-        self._averaging: tuple[list[Tensor], Tensor, Any] | None = None
+        self._averaging: tuple[list[Tensor], Tensor, Tensor, list[Any]] | None = None
+        self._host_group: Any = dist.new_group(backend="gloo", timeout=LONGEST_WAIT) if dist.is_initialized() else None
 
     @contextmanager
     def frozen(self) -> Iterator[None]:
@@ -49,15 +52,18 @@ class Updater:
             group["lr"] = lr * factor
 
     def start_averaging(self) -> None:
-        """One all-reduce for each update, of this network alone, however many backward passes fed it."""
+        """Start one all-reduce of this network's gradients, however many backward passes have fed them."""
         if not dist.is_initialized():
             return
-        for parameter in self.parameters:
-            if parameter.grad is None:
-                parameter.grad = torch.zeros_like(parameter)
-        gradients = self._gradients()
+        gradients = [torch.zeros_like(each) if each.grad is None else each.grad for each in self.parameters]
+        # On the host, so that asking which parameters no rank has used does not stall a GPU.
+        is_used = torch.tensor([each.grad is not None for each in self.parameters], dtype=torch.uint8)
         flat = torch.cat([gradient.reshape(-1) for gradient in gradients]).div_(dist.get_world_size())
-        self._averaging = gradients, flat, dist.all_reduce(flat, async_op=True)
+        transfers = [
+            dist.all_reduce(flat, async_op=True),
+            dist.all_reduce(is_used, dist.ReduceOp.MAX, self._host_group, async_op=True),
+        ]
+        self._averaging = gradients, flat, is_used, transfers
 
     def update(self, step: Callable[[], Any], wants_norm: bool = False) -> Tensor | None:
         """`step` steps the optimiser. Returns the gradient's norm before clipping, if that was wanted or needed."""
@@ -89,19 +95,19 @@ class Updater:
         return [parameter.grad for parameter in self.parameters if parameter.grad is not None]
 
     def _finish_averaging(self) -> None:
+        """A parameter that no rank has used gets no gradient, as on one device, so the optimiser leaves it alone."""
         if self._averaging:
-            (gradients, flat, transfer), self._averaging = self._averaging, None
-            transfer.wait()
-            for gradient, mean in zip(gradients, flat.split([gradient.numel() for gradient in gradients])):
-                gradient.copy_(mean.view(gradient.shape))
+            (gradients, flat, is_used, transfers), self._averaging = self._averaging, None
+            for transfer in transfers:
+                transfer.wait()
+            means = flat.split([gradient.numel() for gradient in gradients])
+            for parameter, gradient, mean, used in zip(self.parameters, gradients, means, is_used.tolist()):
+                parameter.grad = gradient.copy_(mean.view(gradient.shape)) if used else None
 
-    def _split_single_group(self, optimizer: Optimizer, stored: dict[str, Any]) -> dict[str, Any]:
-        """Format 1 kept all parameters in one group, in the network's order."""
-        if len(stored["param_groups"]) > 1:
-            return stored
+    def _upgrade_state(self, optimizer: Optimizer, stored: dict[str, Any]) -> dict[str, Any]:
         positions = {parameter: position for position, parameter in enumerate(self.parameters)}
-        members = [[positions[parameter] for parameter in group["params"]] for group in optimizer.param_groups]
-        return stored | {"param_groups": [stored["param_groups"][0] | {"params": params} for params in members]}
+        groups = [[positions[parameter] for parameter in group["params"]] for group in optimizer.param_groups]
+        return migrate.optimizer_state(stored, groups)
 
 
 def _with_limited_lr(make: MakeOptimizer, parameters: list[nn.Parameter], limits: dict[Any, float]) -> Optimizer:

@@ -1,65 +1,22 @@
-"""How fast a run goes: `timing.csv` and the progress bar."""
+"""The progress bar of a run."""
 
 import sys
-import time
 from typing import Any
 
-from lightning.pytorch import Callback, Trainer
+from lightning.pytorch import Trainer
 from lightning.pytorch.callbacks import ProgressBar
 from tqdm import tqdm
 
 from inpaintlab import progress
-from inpaintlab.storage.tables import StepLog
-from inpaintlab.training.callbacks.intervals import Intervals
-from inpaintlab.training.loggers import LoggedRun, MetricsFile
-
-
-class Throughput(Callback):
-    """For the first rank. Timings have their own table, so that the same seed gives the same metrics.csv."""
-
-    def __init__(self, run: LoggedRun, intervals: Intervals) -> None:
-        self.intervals = intervals
-        self.table, self.batch_size = StepLog(run.folder.path / "timing.csv", run.step or None), run.settings.batch_size
-        self.images_per_second: float | None = None
-        self._steps, self._inside, self._outside = 0, 0.0, 0.0
-        self._mark: float | None = None
-
-    def _lap(self) -> float:
-        now = time.perf_counter()
-        elapsed, self._mark = now - (self._mark or now), now
-        return elapsed
-
-    def on_train_batch_start(self, *_: Any) -> None:
-        self._outside += self._lap()
-
-    def on_train_batch_end(self, trainer: Trainer, *_: Any) -> None:
-        self._inside += self._lap()
-        self._steps += 1
-        if not self.intervals.is_logged:  # Only a logged step has waited for the device to finish.
-            return
-        seconds = self._inside + self._outside
-        self.images_per_second = self._steps * self.batch_size / seconds
-        speed = {"images_per_second": self.images_per_second, "waiting_share": self._outside / seconds}
-        self.table.append(trainer.global_step, speed)
-        for logger in trainer.loggers:
-            if not isinstance(logger, MetricsFile):
-                logger.log_metrics(speed, trainer.global_step)
-        self._steps, self._inside, self._outside = 0, 0.0, 0.0
-
-    # Validating and saving are not part of a step's time.
-    def on_validation_end(self, *_: Any) -> None:
-        self._mark = None
-
-    def on_save_checkpoint(self, *_: Any) -> None:
-        self._mark = None
+from inpaintlab.training.callbacks.intervals import is_logged
 
 
 class StepBar(ProgressBar):
     """Counts steps where Lightning's bars count epochs, and writes a line every 30 seconds into a file."""
 
-    def __init__(self, throughput: Throughput | None) -> None:
+    def __init__(self, batch_size: int) -> None:
         super().__init__()
-        self.throughput, self.is_enabled = throughput, True
+        self.batch_size, self.is_enabled = batch_size, True
         self.bar: tqdm | None = None
         self.validation: tqdm | None = None
 
@@ -90,6 +47,7 @@ class StepBar(ProgressBar):
             total=trainer.max_steps,
             initial=trainer.global_step,
             disable=not self.is_enabled,
+            file=None if sys.stderr.isatty() else progress.Lines(),
             mininterval=0.2 if sys.stderr.isatty() else 30,
             maxinterval=60,
             dynamic_ncols=True,
@@ -98,8 +56,10 @@ class StepBar(ProgressBar):
 
     def on_train_batch_end(self, trainer: Trainer, *_: Any) -> None:
         assert self.bar is not None
-        if self.throughput and self.throughput.intervals.is_logged:
-            words = [f"{self.throughput.images_per_second:.1f} images/s"]
+        if self.is_enabled and is_logged(trainer):
+            shown = self.bar.format_dict
+            rate = shown["rate"] or (shown["n"] + 1 - shown["initial"]) / shown["elapsed"]
+            words = [f"{rate * self.batch_size:.1f} images/s"]
             words += [f"{name} {value:.3g}" for name, value in trainer.progress_bar_metrics.items()]
             self.bar.set_postfix_str(", ".join(words), refresh=False)
         self.bar.update()

@@ -1,0 +1,1 @@
+"""The processes of one job: a supervisor on each node, and a worker for each rank."""
