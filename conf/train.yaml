@@ -32,6 +32,7 @@ freeze: []  # such as [encoder,discriminator.layers.0]
 seed: 0
 image_size: 256  # or [height,width]
 epochs: null  # sets steps to this many passes over the training images
+crop: resized  # photos are shrunk to image_size before the crop; native crops them as they are
 zoom: 1.0  # training crops are taken from up to this magnification
 flip: true
 max_unreadable: null  # training images; null is 1% of a large dataset and 10% of a small one

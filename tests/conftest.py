@@ -75,3 +75,17 @@ def trained(tiny, tmp_path_factory):
     for model, folder in runs.items():
         cli(*tiny, f"model={model}", "steps=6", f"run_dir={folder}").succeeded()
     return runs
+
+
+@pytest.fixture(scope="session")
+def tiny_mae(tmp_path_factory):
+    """The folder of a masked autoencoder with random weights, as transformers saves it."""
+    import torch
+    from transformers import ViTMAEConfig, ViTMAEForPreTraining
+
+    sizes = {"hidden_size": 16, "intermediate_size": 24, "num_hidden_layers": 2, "num_attention_heads": 2}
+    sizes |= {f"decoder_{key}": value for key, value in sizes.items()}
+    torch.manual_seed(0)
+    network = ViTMAEForPreTraining(ViTMAEConfig(image_size=32, patch_size=8, initializer_range=0.3, **sizes))
+    network.save_pretrained(folder := tmp_path_factory.mktemp("mae"))
+    return folder

@@ -3,7 +3,7 @@
 defaults:
   - /discriminator@_global_.discriminator: projected
   - /adversarial@_global_.adversarial: relativistic
-  - override /prefill: mirror
+  - override /prefill: grain
   - override /schedule: quick_cosine
 
 steps: 10000

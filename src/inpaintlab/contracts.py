@@ -26,6 +26,8 @@ class Generator(nn.Module):
     size_multiple: int = 1
     # `predict` runs it at up to this many times its training size before it shrinks a photo.
     largest_scale: float = 1
+    # Whether `predict` adds the photo's fine detail to a fill that it has made at a smaller scale.
+    takes_fine_detail: bool = True
     # Module classes whose activations `activation_checkpointing=true` recomputes.
     recomputable: tuple[type[nn.Module], ...] = ()
     # Module classes that occur many times. On a CPU, training compiles only these, and equal ones once.
@@ -42,8 +44,13 @@ class Generator(nn.Module):
 
 
 class Discriminator(nn.Module):
-    """`(image, masked, mask) ->` logits of any shape, a list of them, or `(logits, [features])`."""
+    """`(image, masked, mask) ->` logits of any shape, a list of them, or `(logits, [features])`.
 
+    One that reads a pretrained network may name it in `feature_network` and `layers`, as a loss term does, and take
+    an optional argument `features`. It then shares the losses' pass of that network where it can.
+    """
+
+    feature_network: str | None = None
     smallest_image: int = 1
     takes_pretrained: bool = False  # If so, a run passes its `pretrained` settings as an argument of that name.
 

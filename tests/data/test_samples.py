@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from PIL import Image, ImageCms, ImageOps
 from support import box_mask, cli, picture, read_json, save, write_photos
 
-from inpaintlab import InpaintlabError, build_mask_sampler
+from inpaintlab import InpaintlabError, build_datamodule, build_mask_sampler
 from inpaintlab.data.loading import load
 from inpaintlab.data.training_set import TrainingSet, draws
 from inpaintlab.images.decoding import read_photo
@@ -122,3 +122,18 @@ def test_one_corrupt_mask_is_replaced_and_check_names_it(tiny):
     cli("check", *options).refused("1 masks are unreadable", "bad.png")
     cli("train", *options).succeeded()
     assert "bad.png" in Path("run/unreadable.txt").read_text()
+
+
+def test_native_crops_are_the_photos_own_pixels_and_a_small_photo_is_enlarged():
+    rows, columns = np.mgrid[:150, :200]
+    for side in ("train", "val"):
+        save(np.dstack([rows, columns, 0 * rows + len(side)]).astype(np.uint8), Path(f"d/{side}/large.png"))
+    save(picture((20, 50)), Path("d/train/small.png"))
+    options = "dataset=folder", "dataset.root=d", "image_size=32", "flip=false", "crop=native"
+    samples = build_datamodule(*options).training_set
+    crops = [samples.sample(0, position)[0].astype(int) for position in range(40)]
+    assert all((np.diff(crop[..., 0], axis=0) == 1).all() and (np.diff(crop[..., 1]) == 1).all() for crop in crops)
+    assert np.ptp([crop[0, 0, :2] for crop in crops], axis=0).min() > 90
+    assert samples.sample(1, 0)[0].shape == (32, 32, 3)
+    with pytest.raises(InpaintlabError, match="cannot have a zoom"):
+        build_datamodule(*options, "zoom=2")

@@ -98,3 +98,8 @@ def test_a_planted_fault_is_caught_at_its_line(stage, fault, kind, works):
     assert set(found) == works
     for events in found.values():
         assert kind in {event.kind for event in events if event.place.startswith("planted_faults")}
+
+
+def test_the_learned_prior_adds_no_copy(stage, tiny_mae):
+    report = stage(rehearse, "model=lama", "recipe=fast", "prefill=mae", f"prefill.prior={tiny_mae}")
+    assert report.replays and not faults(report)

@@ -16,11 +16,13 @@ import inpaintlab
 from inpaintlab.contracts import Comparison
 from inpaintlab.discriminators.projected import _SpectralConv
 from inpaintlab.features.pretrained import weights_file
+from inpaintlab.features.resnets import ResNetFeatures
 from inpaintlab.generators.prefill.colours import push_pull
 from inpaintlab.generators.prefill.detail import _mirror_rows, mirrored_detail
 from inpaintlab.generators.prefill.lines import with_lines
 from inpaintlab.inference.onnx_export import export
 from inpaintlab.losses import HoleStyle, Relativistic
+from inpaintlab.training.networks import Adversary
 
 
 @given(st.integers(1, 70), st.integers(1, 70), st.floats(0, 1), st.integers(0, 99))
@@ -48,7 +50,7 @@ def test_a_row_is_mirrored_as_a_loop_would(is_known):
         assert total[0, 0, 0, column] == pytest.approx(float(expected), rel=1e-5)
 
 
-def test_grain_is_carried_across_a_large_hole():
+def test_mirrored_detail_is_carried_across_a_large_hole():
     torch.manual_seed(0)
     image, mask = 0.5 + 0.05 * torch.randn(1, 1, 96, 128).expand(1, 3, -1, -1), torch.zeros(1, 1, 96, 128)
     mask[..., 10:86, 20:108] = 1
@@ -151,3 +153,20 @@ def test_the_demo_needs_no_pretrained_network_and_ends_with_a_command_that_works
     cli(*words[words.index("predict") :]).succeeded()
     photo, mask, filled = (pixels(f"a b/example/{name}.png") for name in ("photo", "mask", "filled/photo"))
     assert np.array_equal(photo[~mask], filled[~mask]) and (photo[mask] != filled[mask]).any()
+
+
+def test_each_frozen_network_passes_once_over_each_picture_and_the_gradients_stay(monkeypatch):
+    passes, batch = [], photo_batch(2, 32)
+    forward = ResNetFeatures.forward
+    monkeypatch.setattr(
+        ResNetFeatures, "forward", lambda self, image: passes.append(len(image)) or forward(self, image)
+    )
+    module = build_module("model=net", "recipe=fast")
+    passes.clear()
+    shared = gradients_of(module, batch)
+    assert passes == [2, 2]
+    monkeypatch.setattr(Adversary, "shared_network", None)
+    apart = gradients_of(build_module("model=net", "recipe=fast"), batch)
+    assert len(passes) > 6
+    for name in apart:
+        assert (shared[name] - apart[name]).norm() <= 1e-4 * apart[name].norm(), name

@@ -37,6 +37,7 @@ Label = Annotated[str | None, Text.LABEL]
 NESTED_TEXT = {
     **{f"dataset.{name}": Text.INPUT for built_in in BUILT_IN.values() for name in built_in.paths},
     **{f"pretrained.{name}": Text.INPUT for name in Network.__args__},  # type: ignore[attr-defined]
+    "prefill.prior": Text.WEIGHTS,
     **dict.fromkeys(["mask.root", "protocol.mask_root"], Text.INPUT),
     **dict.fromkeys(["protocol.name", "logger.name", "logger.project", "logger.entity", "logger.group"], Text.LABEL),
     **dict.fromkeys(["hydra.run.dir", "hydra.sweep.dir", "hydra.sweep.subdir", "hydra.job.name"], Text.PROSE),

@@ -180,8 +180,9 @@ def _expand_masks(settings: Settings, composer: Composer) -> None:
 def _make_paths_absolute(settings: Settings) -> None:
     """Change only what the schema or the table of built-in components marks as a path."""
     marked = [(settings, key, key) for key in settings]
-    if isinstance(files := settings.get("pretrained"), dict):
-        marked += [(files, name, f"pretrained.{name}") for name in files]
+    for group in ("pretrained", "prefill"):
+        if isinstance(values := settings.get(group), dict):
+            marked += [(values, name, f"{group}.{name}") for name in values]
     paths = [(*place, text_kind(place[2])) for place in marked]
     for key, component in components_in(settings):
         paths += [(component, name, f"{key}.{name}", Text.INPUT) for name in path_arguments(target_of(component))]

@@ -201,6 +201,7 @@ class Train(Learning, Common):
     init_strict: bool = True
     init_keep: Several[Literal["discriminator", "optimizers"]] = []
     augment: dict[str, Any] | None = None
+    crop: Literal["resized", "native"] = "resized"
     zoom: Annotated[float, Field(ge=1, le=16)]
     flip: bool
     max_unreadable: Operational[NonNegativeInt | None]
@@ -261,6 +262,8 @@ class Train(Learning, Common):
             raise ValueError(f"monitor={self.monitor} is not one of {', '.join(known)}")
         if not self.init_from and (self.init_only or self.init_keep or not self.init_strict):
             raise ValueError("init_only, init_strict and init_keep say how init_from is loaded, and that is not set")
+        if self.crop == "native" and self.zoom != 1:
+            raise ValueError("crop=native takes crops that are not resized, so it cannot have a zoom")
         needs_discriminator = {
             "discriminator_augment": any((self.discriminator_augment or {}).values()),
             "adversarial": self.is_adversarial,

@@ -27,7 +27,12 @@ Read = TypeVar("Read")
 
 
 class TrainingSet:
-    """`transforms` are albumentations', and come after the crop and the flip."""
+    """The training photos, cropped and with their holes.
+
+    Args:
+        transforms: albumentations' transforms, which come after the crop and the flip.
+        is_native: Whether a photo is cropped at its own scale. One that is too small for that is still enlarged.
+    """
 
     def __init__(
         self,
@@ -39,9 +44,10 @@ class TrainingSet:
         flip: bool = True,
         unreadable: UnreadableLog | None = None,
         transforms: Sequence[Any] = (),
+        is_native: bool = False,
     ) -> None:
         self.images, self.masks, self.size, self.seed, self.zoom = images, masks, sides(size), seed, zoom
-        self.unreadable = unreadable
+        self.unreadable, self.is_native = unreadable, is_native
         folders = [regime for regime in regimes_of(masks) if isinstance(regime, MaskFolder) and regime.paired]
         if folders and isinstance(images, Items):
             raise InpaintlabError(
@@ -102,8 +108,9 @@ class TrainingSet:
         if isinstance(self.images, Items):
             photo, hole = self.images.item(index, [self.seed, ITEMS, position])
         else:
-            photo = self.images.photo(index, at_least=None if own else max(size))
-        arrays = {"image": np.asarray(resize_shorter_side(photo, size))}
+            photo = self.images.photo(index, at_least=None if own or self.is_native else max(size))
+        stays = self.is_native and photo.height >= size[0] and photo.width >= size[1]
+        arrays = {"image": np.asarray(photo if stays else resize_shorter_side(photo, size))}
         self.crop.set_random_seed(int(rng.integers(2**63)))
         if own:
             hole = self._paired_hole(index, own, photo.size[::-1], rng)

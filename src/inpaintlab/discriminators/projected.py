@@ -1,6 +1,6 @@
 """A projected discriminator (Sauer et al., 2021): small heads on the features of a frozen, pretrained network."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import torch
 from torch import Tensor, nn
@@ -44,10 +44,13 @@ class Projected(Discriminator):
         if not layers:
             raise ValueError("it needs at least one layer")
         self.features = Frozen(feature_network(network, layers, pretrained))
+        self.feature_network, self.layers = network, tuple(layers)
         shapes = self.features(torch.zeros(1, 3, 64, 64))
         self.heads = nn.ModuleDict({layer: _head(shapes[layer].shape[1], width) for layer in layers})
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
-    def forward(self, image: Tensor, masked: Tensor, mask: Tensor) -> list[Tensor]:
-        features = self.features(image)
+    def forward(
+        self, image: Tensor, masked: Tensor, mask: Tensor, features: Mapping[str, Tensor] | None = None
+    ) -> list[Tensor]:
+        features = features or self.features(image)
         return [head(unit_channels(features[layer])).float() for layer, head in self.heads.items()]

@@ -18,6 +18,7 @@ HUB_MODELS = {
     "resnet18": "timm/resnet18.a1_in1k",
     "resnet50": "timm/resnet50.a1_in1k",
     "dinov2": "facebook/dinov2-small",
+    "mae": "facebook/vit-mae-base",
 }
 # The commits that were tested. VGG-19 has none, and follows its main branch until it is in the cache.
 HUB_REVISIONS = {
@@ -25,6 +26,7 @@ HUB_REVISIONS = {
     "resnet18": "491b427b45c94c7fb0e78b5474cc919aff584bbf",
     "resnet50": "767268603ca0cb0bfe326fa87277f19c419566ef",
     "dinov2": "ed25f3a31f01632728cabb09d1542f84ab7b0056",
+    "mae": "25b184bea5538bf5c4c852c79d221195fdd2778d",
 }
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 REMEDIES = {"vgg19": ", or train with vgg=vgg16"}
@@ -49,6 +51,18 @@ def weights_file(name: str, files: Files) -> Path:
             f"The {name} weights are missing and could not be downloaded ({reason}). "
             f"Name a copy with pretrained.{name}=FILE{REMEDIES.get(name, '')}."
         ) from error
+
+
+def model_folder(source: str) -> Path:
+    """The folder with a model's weights and config.json. `source` is that folder, or a repository on the Hub."""
+    if Path(source).is_absolute():
+        return Path(source)
+    revisions = {HUB_MODELS[name]: revision for name, revision in HUB_REVISIONS.items()}
+    try:
+        return _hub_snapshot(source, revisions.get(source, "main"), ["model.safetensors", "config.json"])
+    except Exception as error:  # The hub client and its HTTP library share no base class.
+        reason = str(error).strip().partition("\n")[0]
+        raise InpaintlabError(f"{source} is not in the Hub's cache and could not be downloaded ({reason})") from error
 
 
 def _download(name: str) -> Path:

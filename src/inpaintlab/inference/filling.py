@@ -17,6 +17,7 @@ from inpaintlab.images.sizes import Size, sides
 from inpaintlab.images.value_range import ValueRange, stretched, unstretched
 from inpaintlab.inference import seams
 from inpaintlab.inference.crops import Crop, plan_crops
+from inpaintlab.inference.fine_detail import add_fine_detail
 from inpaintlab.inference.noise import Repeatable
 from inpaintlab.inference.weights import MAX_IMAGE_SIZE
 from inpaintlab.layers.compiling import compile_for_inference
@@ -88,19 +89,22 @@ def _clipped(output: NDArray) -> NDArray:
     return output.clip(0, 1)
 
 
-def _paste(patch: Patch, output: NDArray) -> None:
+def _paste(patch: Patch, output: NDArray, adds_detail: bool) -> None:
     planes, fills = patch.planes, patch.crop.fills
     output = np.where(patch.hole, _clipped(output), patch.masked)[: patch.scaled[0], : patch.scaled[1]]
     if planes.shape[2] == 1:
         output = output.mean(2, keepdims=True)
     shrink = max(fills.shape) / max(patch.scaled)
+    small, small_hole = output, patch.hole[: patch.scaled[0], : patch.scaled[1], 0]
     if has_seam := shrink >= seams.LEAST_SHRINK:
         # Enlarged together with its surroundings, the fill would step up to them within one coarse pixel.
-        output = seams.extended(output, patch.hole[: patch.scaled[0], : patch.scaled[1], 0])
+        output = seams.extended(output, small_hole)
     if patch.scaled != fills.shape:
         output = cv2.resize(output, fills.shape[::-1], interpolation=cv2.INTER_CUBIC).reshape(*fills.shape, -1)
     if has_seam:
         seams.blend(output.clip(0, 1, out=output), planes[patch.crop.box], _white(planes), patch.gap, shrink)
+    if has_seam and adds_detail:
+        add_fine_detail(output, planes[patch.crop.box], _white(planes), patch.gap, small, small_hole)
     values = output[fills].clip(0, 1) * _white(planes)
     planes[patch.crop.box][fills] = np.rint(values) if planes.dtype.kind == "u" else values
 
@@ -134,7 +138,7 @@ class Filler:
         for shape, patches in groupby(self._patches(jobs), lambda patch: patch.masked.shape[:2]):
             while batch := list(islice(patches, self.batch_size if shape == self.canvas.least else 1)):
                 for patch, output in zip(batch, self._generate(batch)):
-                    _paste(patch, output)
+                    _paste(patch, output, getattr(self.generator, "takes_fine_detail", True))
 
     def fill_within(self, jobs: Iterable[tuple[NDArray, Hole]], bits: int, value_range: ValueRange) -> None:
         """Fill deep arrays, whose `value_range` the generator sees as black to white. Without one, this is `fill`."""

@@ -77,7 +77,7 @@ class InpaintingData(LightningDataModule):
     def training_set(self) -> TrainingSet:
         run, masks = self.settings, mask_sampler(self.settings.mask)
         options = run.zoom, run.flip, self.unreadable, build_transforms(run.augment, "augment")
-        return TrainingSet(self.split.train, masks, run.image_size, run.seed, *options)
+        return TrainingSet(self.split.train, masks, run.image_size, run.seed, *options, run.crop == "native")
 
     @cached_property
     def validation(self) -> Evaluator:

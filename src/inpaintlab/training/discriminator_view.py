@@ -1,6 +1,6 @@
 """What the discriminator is shown: the pictures as they are, or under differentiable augmentation."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from torch import Tensor, nn
@@ -52,13 +52,15 @@ class View:
         self.masked = hide(self.real, self.mask)
         self._seen: list[tuple[Tensor, Scores]] = []
 
-    def __call__(self, picture: Tensor) -> Scores:
+    def __call__(self, picture: Tensor, features: Mapping[str, Tensor] | None = None) -> Scores:
+        """`features` spares a discriminator that reads a pretrained network its own pass of that."""
         for seen, scores in self._seen:
             if seen is picture:
                 return scores
         shown = self.real if picture is self._image else picture
         if self._augment and picture is not self._image:
             shown = self._augment(picture, self._mask)[0]
-        scores = read_scores(self.discriminator(shown, self.masked, self.mask))
+        given = {"features": features} if features else {}
+        scores = read_scores(self.discriminator(shown, self.masked, self.mask, **given))
         self._seen.append((picture, scores))
         return scores

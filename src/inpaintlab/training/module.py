@@ -59,8 +59,8 @@ class InpaintingGAN(LightningModule):
         self.settings = settings
         self.save_hyperparameters(settings.model_dump(include=set(Learning.model_fields)))
         self.generator = networks.build_generator(settings)
-        self.objective = networks.build_objective(settings)
         self.adversary = networks.build_adversary(settings)
+        self.objective = networks.build_objective(settings, self.adversary)
         self.discriminator = self.adversary.discriminator if self.adversary else None
         self.average = MovingAverage(self.generator, settings.ema_half_life) if settings.ema_half_life else None
         trained = {"generator": self.generator} | ({"discriminator": self.discriminator} if self.discriminator else {})

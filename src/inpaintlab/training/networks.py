@@ -1,5 +1,6 @@
 """The networks that a run trains, built from its settings."""
 
+import inspect
 from dataclasses import dataclass
 from functools import partial
 
@@ -30,6 +31,13 @@ class Adversary:
     options: Adversarial
     augmentation: Augmentation | None
 
+    @property
+    def shared_network(self) -> str | None:
+        """The pretrained network whose features the discriminator can take from the losses, if there is one."""
+        takes_features = "features" in inspect.signature(self.discriminator.forward).parameters
+        name = getattr(self.discriminator, "feature_network", None)
+        return name if takes_features and not self.augmentation else None
+
 
 def architecture(settings: Learning) -> Architecture:
     arguments = dict(settings.generator)
@@ -53,13 +61,14 @@ def build_generator(settings: Learning) -> nn.Module:
     return generator
 
 
-def build_objective(settings: Learning) -> Objective:
+def build_objective(settings: Learning, adversary: Adversary | None) -> Objective:
     terms = {
         name: (term.weight, _seeded(term.component, f"losses.{name}", settings.seed, LOSS_STREAM))
         for name, term in settings.losses.items()
         if term.weight
     }
-    return Objective(terms, settings.vgg, settings.pretrained, settings.sums_stages)  # type: ignore[arg-type]
+    readers = [adversary.discriminator] if adversary and adversary.shared_network else []
+    return Objective(terms, settings.vgg, settings.pretrained, settings.sums_stages, readers)  # type: ignore[arg-type]
 
 
 def optimizer_maker(component: Component, what: str = "optimizer") -> MakeOptimizer:

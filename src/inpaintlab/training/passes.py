@@ -17,7 +17,7 @@ from inpaintlab.training.cuda_graphs import CudaGraphs, Pass
 from inpaintlab.training.splitting import Splitting
 from inpaintlab.training.updater import Updater
 
-FAKE = "fake"  # The generator's output, among the scalars that its pass returns.
+PER_IMAGE = "per image "  # Begins the names of a pass's results that are no scalars, such as the generator's output.
 
 log = logging.getLogger(__name__)
 
@@ -79,12 +79,13 @@ def _reseed(seed: int, device: torch.device) -> None:
 
 
 def _in_parts(work: Pass, size: int, *inputs: Tensor) -> dict[str, Tensor]:
-    """Takes `size` images at a time. Averages the scalars and joins the fake images."""
+    """Takes `size` images at a time. Averages the scalars and joins the other results."""
     gathered = defaultdict(list)
     # The compiler would otherwise run the backward pass of each `full_precision` block in 16 bits.
     with functorch_config.patch(backward_pass_autocast="off"):
         for part in zip(*(tensor.split(size) for tensor in inputs)):
             share = len(part[0]) / len(inputs[0])
             for name, value in work(share, *part).items():
-                gathered[name].append(value.detach() if name == FAKE else share * value.detach().float())
-    return {name: torch.cat(parts) if name == FAKE else sum(parts[1:], parts[0]) for name, parts in gathered.items()}
+                is_scalar = not name.startswith(PER_IMAGE)
+                gathered[name].append(share * value.detach().float() if is_scalar else value.detach())
+    return {name: torch.cat(parts) if parts[0].ndim else sum(parts[1:], parts[0]) for name, parts in gathered.items()}

@@ -1,6 +1,6 @@
 """The gradients of one GAN step. Both networks take theirs from one pass of the generator."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from functools import partial
 from typing import Any
@@ -15,13 +15,13 @@ from inpaintlab.layers import compiling
 from inpaintlab.layers.batch_norm import keeping_buffers
 from inpaintlab.layers.precision import autocast
 from inpaintlab.losses.adversarial import mean_of
-from inpaintlab.losses.objective import Objective
+from inpaintlab.losses.objective import Features, Objective
 from inpaintlab.losses.r1 import r1_penalty
 from inpaintlab.outputs import Generated, read_generated
 from inpaintlab.training.acceleration import Acceleration
 from inpaintlab.training.discriminator_view import View
 from inpaintlab.training.networks import Adversary
-from inpaintlab.training.passes import FAKE, Passes
+from inpaintlab.training.passes import PER_IMAGE, Passes
 from inpaintlab.training.updater import Updater
 
 Values = dict[str, Tensor]
@@ -48,6 +48,7 @@ class GanStep:
 
         self.settings, self.precision, self.weights = settings, acceleration.precision, objective.weights
         self.generator, self.objective = compiled(generator), compiled(objective)
+        self.features = compiled(objective.features) if objective.features else objective.features
         self.discriminator: Any = compiled(adversary.discriminator) if adversary else None
         self.adversary, self.updaters, self.backward = adversary, updaters, backward
         networks = generator, objective, adversary.discriminator if adversary else None
@@ -66,11 +67,11 @@ class GanStep:
         if self.adversary and (ramp := self.adversary.options.ramp):
             self.adversarial_weight.fill_(self.adversary.options.weight * min(1.0, (step + 1) / ramp) ** 0.5)
         values = self.passes.run(self._generator_pass, self.updaters["generator"], seeds[0], *inputs)
-        fake = values.pop(FAKE)
+        fake = [values.pop(name) for name in list(values) if name.startswith(PER_IMAGE)]
         if self.adversary:
             with_r1 = self.adversary.options.r1_gamma and step % self.adversary.options.r1_every == 0
             work = self._discriminator_pass_with_r1 if with_r1 else self._discriminator_pass
-            values |= self.passes.run(work, self.updaters["discriminator"], seeds[1], *inputs, fake)
+            values |= self.passes.run(work, self.updaters["discriminator"], seeds[1], *inputs, *fake)
         return values
 
     def _generator_pass(self, share: float, image: Tensor, mask: Tensor, rows: Tensor) -> Values:
@@ -79,7 +80,11 @@ class GanStep:
             with autocast(image.device, self.precision):
                 generated = generate(self.generator, image, mask, self.settings.composited)
                 fake = generated.stages[-1]
-                losses = self.objective(generated, image, mask, view or no_discriminator)
+                features = self.features(fake), self.features(image)
+                maps = self._shared_maps(features)
+                if view and maps:
+                    self._judge(view, image, fake, maps)
+                losses = self.objective(generated, image, mask, view or no_discriminator, features)
                 total = sum((weight * losses[name] for name, weight in self.weights.items()), image.new_zeros(()))
                 if view and self.adversary:
                     losses["adversarial"] = self.adversary.loss.generator(view(fake), partial(view, image), view.mask)
@@ -87,12 +92,29 @@ class GanStep:
             # Recomputing the activations would count the batch twice in running statistics.
             with keeping_buffers(self.generator if self.settings.activation_checkpointing else None):
                 self._backward("generator", share * total)
-        return {f"loss/{name}": loss for name, loss in losses.items()} | {"loss/generator": total, FAKE: fake}
+        handed_on = {f"{PER_IMAGE}{number}": tensor for number, tensor in enumerate([fake, *maps])}
+        return {f"loss/{name}": loss for name, loss in losses.items()} | {"loss/generator": total} | handed_on
 
-    def _discriminator_pass(self, share: float, image: Tensor, mask: Tensor, rows: Tensor, fake: Tensor) -> Values:
+    def _shared_maps(self, features: tuple[Features, Features]) -> list[Tensor]:
+        """The features that the discriminator reads, if any: the output's, and then the original's."""
+        if not (self.adversary and (network := self.adversary.shared_network)):
+            return []
+        return [each[network][layer] for each in features for layer in self.discriminator.layers]
+
+    def _judge(self, view: View, image: Tensor, fake: Tensor, maps: Sequence[Tensor]) -> None:
+        """Score both pictures from `_shared_maps`. The view keeps the scores."""
+        layers = self.discriminator.layers
+        view(fake, dict(zip(layers, maps)))
+        view(image, dict(zip(layers, maps[len(layers) :])))
+
+    def _discriminator_pass(
+        self, share: float, image: Tensor, mask: Tensor, rows: Tensor, fake: Tensor, *maps: Tensor
+    ) -> Values:
         assert self.adversary
         view = self._view(image, mask, rows)
         with autocast(image.device, self.precision):
+            if maps:
+                self._judge(view, image, fake, maps)
             scores = {"score/real": view(image), "score/fake": view(fake)}
             loss = self.adversary.loss.discriminator(view(image), view(fake), view.mask)
         self._backward("discriminator", share * loss)
@@ -100,10 +122,10 @@ class GanStep:
         return {"loss/discriminator": loss} | means
 
     def _discriminator_pass_with_r1(
-        self, share: float, image: Tensor, mask: Tensor, rows: Tensor, fake: Tensor
+        self, share: float, image: Tensor, mask: Tensor, rows: Tensor, *fake: Tensor
     ) -> Values:
         assert self.adversary
-        values = self._discriminator_pass(share, image, mask, rows, fake)
+        values = self._discriminator_pass(share, image, mask, rows, *fake)
         view, options = self._view(image, mask, rows), self.adversary.options
         with keeping_buffers(self.adversary.discriminator):
             penalty = r1_penalty(

@@ -8,7 +8,9 @@ from torch import Tensor, nn
 from inpaintlab.contracts import Generator, shrunk_like
 from inpaintlab.generators.prefill.colours import push_pull
 from inpaintlab.generators.prefill.detail import mirrored_detail
+from inpaintlab.generators.prefill.grain import Grain
 from inpaintlab.generators.prefill.lines import with_lines
+from inpaintlab.generators.prefill.prior import Prior
 from inpaintlab.layers.compiling import uncompiled
 from inpaintlab.layers.precision import full_precision
 from inpaintlab.outputs import read_generated
@@ -17,16 +19,23 @@ from inpaintlab.outputs import read_generated
 class Prefilled(Generator):
     """Shows `network` a first fill in place of the empty hole, and adds `gain` times its output less grey.
 
-    That fill is the push-pull one with its lines continued, plus `detail` times the mirrored detail.
+    Args:
+        detail: How much of the detail around the hole is mirrored into it.
+        grain: How much of the photo's grain is scattered over it.
+        prior: The masked autoencoder that draws its shapes. Without one, the colours around it are diffused.
     """
 
-    def __init__(self, network: nn.Module, gain: float, detail: float) -> None:
+    def __init__(
+        self, network: nn.Module, gain: float, detail: float = 0, grain: float | None = None, prior: str | None = None
+    ) -> None:
         super().__init__()
         if not isinstance(network, nn.Module):
             raise TypeError(f"the model must be a torch module, not a {type(network).__name__}")
-        if not (gain > 0 and detail >= 0):
-            raise ValueError(f"prefill.gain={gain} must be above 0, and prefill.detail={detail} must be 0 or more")
-        self.network, self.gain, self.detail = network, gain, detail
+        if not (gain > 0 and detail >= 0 and (grain or 0) >= 0):
+            raise ValueError("prefill.gain must be above 0, and prefill.detail and prefill.grain must be 0 or more")
+        self.network, self.gain, self.detail, self.grain = network, gain, detail, grain
+        self.borrow, self.prior = Grain() if grain else None, Prior(prior) if prior else None
+        self.takes_fine_detail = not detail and getattr(network, "takes_fine_detail", True)  # It would sharpen echoes.
         network.is_prefilled = True  # type: ignore[assignment]
         for name in ("size_multiple", "largest_scale", "recomputable", "repeated"):
             setattr(self, name, getattr(network, name, getattr(self, name)))
@@ -38,7 +47,11 @@ class Prefilled(Generator):
     def first_fill(self, masked: Tensor, mask: Tensor) -> Tensor:
         with full_precision(masked.device):
             smooth = push_pull(masked, mask)
-            filled = with_lines(smooth, mask)
+        filled, kinds = self.prior(smooth, mask) if self.prior else (None, None)
+        with full_precision(masked.device):
+            filled = with_lines(smooth, mask) if filled is None else filled
+            if self.borrow and self.grain:
+                filled = filled + self.grain * self.borrow(filled, mask, kinds)
             return filled + self.detail * mirrored_detail(smooth, mask) if self.detail else filled
 
     def forward(self, masked: Tensor, mask: Tensor) -> Any:

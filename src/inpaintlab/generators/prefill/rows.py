@@ -13,6 +13,14 @@ def blurred(image: Tensor, height: int, width: int) -> Tensor:
     return F.conv2d(padded, image.new_full((channels, 1, height, width), 1 / (height * width)), groups=channels)
 
 
+def gaussian(image: Tensor, sigma: float) -> Tensor:
+    """Blur an image with a Gaussian of `sigma` pixels."""
+    radius, channels = round(3 * sigma), image.shape[1]
+    kernel = (torch.arange(-radius, radius + 1, device=image.device).square() / (-2 * sigma**2)).softmax(0)
+    padded, kernels = F.pad(image, (radius,) * 4, mode="replicate"), kernel.expand(channels, 1, 1, -1)
+    return F.conv2d(F.conv2d(padded, kernels, groups=channels), kernels.mT, groups=channels)
+
+
 def turned(maps: Tensor, direction: Direction) -> Tensor:
     """Each line of pixels in `direction` becomes a row. Diagonals are padded with 0."""
     down, right = direction
