@@ -3,7 +3,7 @@ BIN := .venv/bin
 PIP_INSTALL := $(BIN)/pip install --quiet
 DEMO := runs/demo
 
-.PHONY: install constraints demo test-quick test test-slow stored-outputs lint gpu-check
+.PHONY: install constraints demo test-quick test test-slow stored-outputs docs lint gpu-check
 
 # TORCH_INDEX chooses another build of torch: see docs/install.md.
 install: .venv/.installed
@@ -41,6 +41,9 @@ test-slow: install
 stored-outputs: install
 	PYTHONPATH=tests:tests/plugins $(BIN)/python tests/runs/test_versions.py
 	PYTHONPATH=tests:tests/plugins $(BIN)/python tests/runs/test_regression.py
+
+docs: install
+	$(BIN)/python -c "from inpaintlab.config.reference import as_page; print(as_page(), end='')" > docs/settings.md
 
 lint: install
 	$(BIN)/ruff check .

@@ -1,14 +1,15 @@
+# `--help` and docs/settings.md explain each key.
 # Settings that training and evaluation share.
-accelerator: auto  # auto, cpu or cuda
-devices: 1  # on each node
+accelerator: auto
+devices: 1
 nodes: 1
-workers: null  # loader processes for each device; null is up to 8 on a GPU and none on a CPU
-hang_minutes: 10  # a job that finishes no batch for this long is ended; null never ends one
-runs: runs  # where folders that are not named go
-allow_class: null  # the class, or a list of those, of your own that a run's files may build
-restart: false  # set aside the run or the results in the folder, and begin again
-allow_large_holes: false  # accept mask files that look inverted, as those for outpainting do
-pretrained:  # a file for each network that is not to be downloaded
+workers: null
+hang_minutes: 10
+runs: runs
+allow_class: null
+restart: false
+allow_large_holes: false
+pretrained:
   vgg16: null
   vgg19: null
   alexnet: null

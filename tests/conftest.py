@@ -10,6 +10,7 @@ os.environ["PYTHONPATH"] = str(Path(__file__).parent / "plugins")  # The fork se
 
 import pytest
 from hypothesis import HealthCheck, Phase, settings
+from stand_in_hub import serving_hub
 from support import TINY, Command, cli, write_photos
 from wandb_account import wandb_account
 
@@ -89,3 +90,9 @@ def tiny_mae(tmp_path_factory):
     network = ViTMAEForPreTraining(ViTMAEConfig(image_size=32, patch_size=8, initializer_range=0.3, **sizes))
     network.save_pretrained(folder := tmp_path_factory.mktemp("mae"))
     return folder
+
+
+@pytest.fixture
+def hub(tmp_path):
+    with serving_hub(tmp_path) as server:
+        yield server

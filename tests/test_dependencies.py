@@ -13,7 +13,7 @@ from packaging.utils import canonicalize_name
 ROOT = Path(__file__).parents[1]
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 # Used through Hydra's settings or for the files that they ship.
-NOT_IMPORTED = {"hydra-joblib-launcher", "scikit-image", "torchmetrics"}
+NOT_IMPORTED = {"hydra-joblib-launcher", "torchmetrics"}
 
 
 def declared(*extras):

@@ -1,34 +1,22 @@
 """Follows docs/extending.md from a folder outside the project."""
 
 import re
-import shlex
 import signal
-import sys
 import tarfile
 from pathlib import Path
 
 import numpy as np
 import pytest
+from manual import commands_in, from_this_folder, write_files
 from support import ROOT, assert_same_run, box_mask, cli, picture, psnr_rows, read_csv, read_json, save
 
 PAGE = (ROOT / "docs/extending.md").read_text()
 DATA_PAGE = (ROOT / "docs/data.md").read_text().partition("## A torch Dataset")[2].partition("\n## ")[0]
 
 
-def from_this_folder():
-    sys.path.insert(0, ".")
-
-
-def commands_in(page):
-    lines = page.replace("\\\n", "").splitlines()
-    return [shlex.split(line)[1:] for line in lines if line.startswith("inpaintlab ")]
-
-
 @pytest.fixture
 def manuals_files(photos):
-    for name, content in re.findall(r"`([\w/]+\.(?:py|yaml))`:\n\n```\w+\n(.*?)```", PAGE + DATA_PAGE, re.DOTALL):
-        Path(name).parent.mkdir(parents=True, exist_ok=True)
-        Path(name).write_text(content)
+    write_files(PAGE + DATA_PAGE)
     for side in ("train", "val"):
         Path("shards", side).mkdir(parents=True)
         for number in range(2):
@@ -38,7 +26,7 @@ def manuals_files(photos):
 
 
 def test_a_whole_method_resumes_bit_for_bit_and_lands_in_a_table_with_ours(manuals_files):
-    sweep, report = commands_in(PAGE)[2:]
+    sweep, report = commands_in(PAGE)[-2:]
     cli(*sweep, setup=from_this_folder).succeeded()
     cli(*report).succeeded()
     rows = psnr_rows("runs/compared/report")
@@ -82,6 +70,8 @@ def test_the_page_trains_evaluates_and_reloads_a_generator(manuals_files, monkey
     assert [command[0] for command in commands] == ["train", "evaluate"]
     for command in commands:
         cli(*command, setup=from_this_folder).succeeded()
+    cli(*commands_in(PAGE)[2], "run_dir=gan", setup=from_this_folder).succeeded()
+    assert "my_gan.LeastSquares" in Path("gan/config.yaml").read_text()
     assert read_csv("runs/mine/metrics.csv")[-1]["loss/hole"]
     assert read_json("runs/mine-scores/results.json")["metrics"] == read_json("runs/mine/results.json")["metrics"]
 

@@ -104,6 +104,7 @@ def test_train_and_evaluate_twice_give_what_the_command_gives(overrides, trained
 
 
 def test_ctrl_c_arrives_after_the_save_and_the_same_call_continues(overrides, trained):
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A suite in the background ignores it.
     with pytest.raises(KeyboardInterrupt):
         inpaintlab.train(*overrides, "run_dir=run", callbacks=[Steps(send=signal.SIGINT)])
     status = read_json("run/status.json")

@@ -30,7 +30,7 @@ jobs:
         run: |
           pip install uv
           uv venv --python python
-          uv pip compile pyproject.toml --extra mlflow --extra openvino --extra optuna --extra tensorboard \
+          uv pip compile pyproject.toml --extra app --extra mlflow --extra openvino --extra optuna --extra tensorboard \
             --resolution ${{ matrix.resolution }} --no-annotate --output-file "$RUNNER_TEMP/versions.txt"
           uv pip install --no-cache --constraint "$RUNNER_TEMP/versions.txt" --editable ".[dev]"
           echo "$PWD/.venv/bin" >> "$GITHUB_PATH"

@@ -10,9 +10,14 @@ steps: 10000
 batch_size: 4
 ema_half_life: 10000
 clip_norm: 1.0
-adversarial: {weight: 0.06, ramp: 10000, r1_gamma: 0.0, r1_every: 16}
+adversarial: {weight: 0.06, ramp: 200, r1_gamma: 0.0, r1_every: 16}
 losses:
-  rms: {weight: 2.0, _target_: inpaintlab.losses.RootMeanSquare, all_stages: false}
+  rms: {weight: 1.0, _target_: inpaintlab.losses.RootMeanSquare, all_stages: false}
+  perceptual:
+    weight: 1.5
+    _target_: inpaintlab.losses.Perceptual
+    network: resnet18
+    layers: {stem: 0.25, layer1: 0.25, layer2: 0.25, layer3: 0.25}
   style:
     weight: 0.5
     _target_: inpaintlab.losses.HoleStyle

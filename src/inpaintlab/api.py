@@ -7,7 +7,7 @@ import os
 import signal
 import sys
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any
 from inpaintlab import logs
 from inpaintlab.builders import build, build_dataset, mask_sampler
 from inpaintlab.config.composer import Composer
-from inpaintlab.config.overrides import read_overrides, require_single
+from inpaintlab.config.overrides import quote, read_overrides, require_single
 from inpaintlab.config.resolve import Settings, resolve
 from inpaintlab.config.schema import Evaluate, Learning, Train
 from inpaintlab.errors import STOP_SIGNALS, InpaintlabError, Interrupted
@@ -29,6 +29,7 @@ from inpaintlab.storage.records import read_record
 
 if TYPE_CHECKING:
     from lightning.pytorch import Callback
+    from PIL.Image import Image
     from torch import nn
 
     from inpaintlab.masks import Sampler
@@ -78,11 +79,15 @@ def train(*overrides: str, callbacks: Sequence[Callback] = (), config_dir: str |
     return TrainedRun(spec.folder, {} if spec.is_dev_run else _results(spec))
 
 
-def evaluate(*overrides: str, config_dir: str | Path | None = None) -> dict[str, Any]:
+def evaluate(
+    *overrides: str, inpainter: Callable[[Image, Image], Any] | None = None, config_dir: str | Path | None = None
+) -> dict[str, Any]:
     """Score a run, another model's outputs or a baseline, as `inpaintlab evaluate` does.
 
     Args:
         *overrides: Hydra overrides, such as "checkpoint=RUN", "images=DIR" and "output=OUT".
+        inpainter: A function to score in place of a checkpoint. It takes an RGB image whose hole is black and a mask
+            that is white there, and returns the filled image. All three are PIL images.
         config_dir: A folder with your own groups and options, as for `--config-dir`.
 
     Returns:
@@ -93,7 +98,12 @@ def evaluate(*overrides: str, config_dir: str | Path | None = None) -> dict[str,
         InpaintlabError: The settings or the inputs are wrong. The message names the cause.
     """
     with _leaving_the_process_as_it_was():
-        spec = _run("evaluate", overrides, config_dir)
+        if inpainter is not None:
+            if not callable(inpainter) or any(word.lstrip("+").startswith("inpainter") for word in overrides):
+                raise InpaintlabError("inpainter takes one function of an image and a mask, and no settings beside it")
+            name = getattr(inpainter, "__name__", type(inpainter).__name__).strip("<>")
+            overrides = *overrides, f"inpainter._target_={quote(name)}"
+        spec = _run("evaluate", overrides, config_dir, [] if inpainter is None else [inpainter])
     return _results(spec) if isinstance(spec.settings, Evaluate) and spec.settings.source else {}
 
 
@@ -113,9 +123,9 @@ def build_module(*overrides: str, config_dir: str | Path | None = None) -> Inpai
 
         settings = _training_settings(overrides, config_dir)
         try_networks(settings, torch.device("cpu"), may_need_gpu=True)
-        module = InpaintingGAN(settings)
+        module = InpaintingGAN.of(settings)
         if settings.init_from:
-            log.info(start_from(module, settings)[1])
+            log.info(start_from(module, settings).summary)
         return module
 
 

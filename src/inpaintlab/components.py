@@ -45,6 +45,7 @@ BUILT_IN = {
     "inpaintlab.losses.Relativistic": BuiltIn(),
     "inpaintlab.training.muon.Muon": BuiltIn(),
     "inpaintlab.training.schedules.Cosine": BuiltIn(),
+    "inpaintlab.masks.Border": BuiltIn(),
     "inpaintlab.masks.Centre": BuiltIn(),
     "inpaintlab.masks.FreeForm": BuiltIn(),
     "inpaintlab.masks.LaMa": BuiltIn(),
@@ -56,6 +57,19 @@ BUILT_IN = {
     "inpaintlab.data.datasets.places365": BuiltIn(paths=("root", "val_list", "train_list")),
     "inpaintlab.data.demo.demo": BuiltIn(),
     TORCH_DATASETS: BuiltIn(),
+}
+
+
+class Published(NamedTuple):
+    """Where the Hub keeps a model that can be named in place of a weights file, and whose it is."""
+
+    repository: str
+    file: str
+    credit: str
+
+
+PUBLISHED = {
+    "big-lama": Published("smartywu/big-lama", "big-lama.zip", "by Suvorov et al. (2022), under the Apache License 2.0")
 }
 
 

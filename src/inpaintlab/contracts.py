@@ -20,6 +20,18 @@ class Batch(NamedTuple):
     index: Tensor  # type: ignore[assignment]
 
 
+class BatchWithFields(NamedTuple):
+    """A `Batch` with the further fields of a torch Dataset's items. Only a module of your own gets one."""
+
+    image: Tensor
+    mask: Tensor
+    index: Tensor  # type: ignore[assignment]
+    fields: dict[str, Any]
+
+
+BATCHES = (Batch, BatchWithFields)
+
+
 class Generator(nn.Module):
     """`(masked, mask) ->` a picture, or a tuple of stages with the final one last. A dict of extras may follow."""
 
@@ -28,6 +40,7 @@ class Generator(nn.Module):
     largest_scale: float = 1
     # Whether `predict` adds the photo's fine detail to a fill that it has made at a smaller scale.
     takes_fine_detail: bool = True
+    exports_any_size: bool = True  # False spares `export --size any` an attempt that cannot work.
     # Module classes whose activations `activation_checkpointing=true` recomputes.
     recomputable: tuple[type[nn.Module], ...] = ()
     # Module classes that occur many times. On a CPU, training compiles only these, and equal ones once.

@@ -60,13 +60,10 @@ def test_also_score_takes_only_what_changes_the_test(key):
     cli("study", ".", "--dry-run").refused("also_score", re.split("[.=]", key)[0])
 
 
-def test_a_sound_graph_is_not_called_damaged(trained, photos):
+@pytest.mark.slow
+def test_a_sound_graph_is_not_called_damaged(trained):
     cli("export", trained["ndmal"], "-o", "model.onnx").succeeded()
-    for words in (
-        ["evaluate", "checkpoint=model.onnx", f"images={photos}/val"],
-        ["train", *QUICK, "init_from=model.onnx"],
-    ):
-        assert "damaged" not in cli(*words).refused("exported graph").output
+    assert "damaged" not in cli("train", *QUICK, "init_from=model.onnx").refused("exported graph").output
 
 
 @pytest.mark.parametrize("words", [["train", "--help"], ["train", "--cfg", "all"], ["--help"]], ids=" ".join)

@@ -104,7 +104,7 @@ def test_a_node_that_never_starts_ends_the_other(train, monkeypatch, node):
     ("kind", "words"),
     [
         ("error", ["ValueError: in the second step"]),
-        pytest.param("SIGKILL", ["between the ranks"], marks=pytest.mark.slow),
+        pytest.param("SIGKILL", ["killed by SIGKILL"], marks=pytest.mark.slow),
         pytest.param("SIGSTOP", ["hangs"], marks=pytest.mark.slow),
     ],
 )
@@ -113,7 +113,7 @@ def test_a_failure_under_torchrun_is_named_and_forgotten_by_the_next_attempt(tra
     options = *accident(kind), *([SOON] if kind == "SIGSTOP" else [])
     first, second = (Command(*train, *options, env=node, setup=with_short_deadlines) for node in nodes)
     require_named([first.finish(120)], *words)
-    assert second.finish(120 if kind == "error" else 0).code != 0
+    assert second.finish(0 if kind == "SIGSTOP" else 120).code != 0
     for node in [Command(*train, env=node) for node in nodes]:
         node.finish().succeeded()
     assert read_json("run/status.json")["error"] is None

@@ -1,28 +1,22 @@
 """Finding pretrained weights in the Hub's cache, and reading files of each age. The Hub is a stand-in on loopback."""
 
-import hashlib
 import io
 import os
 import pickle
-import re
 import struct
-import subprocess
-import sys
 import tarfile
-import threading
 from collections import OrderedDict
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
 import torch
+from stand_in_hub import OTHER_COMMIT, python
 from torchvision.models import resnet18
 
 from inpaintlab.errors import InpaintlabError
 from inpaintlab.features import feature_network
 from inpaintlab.features.pretrained import HUB_MODELS, HUB_REVISIONS, read_tensors
 
-OTHER_COMMIT = "1" * 40
 FIND = """
 import sys
 from inpaintlab.errors import InpaintlabError
@@ -33,46 +27,6 @@ try:
 except InpaintlabError as error:
     print(error)
 """
-
-
-class Hub(BaseHTTPRequestHandler):
-    """Serves each file with its own commit as its content. The main branch has moved on to `OTHER_COMMIT`."""
-
-    def do_HEAD(self):
-        self.server.requests.append(self.path)
-        asked = re.search(r"/resolve/(\w+)/", self.path)
-        commit = asked[1].replace("main", OTHER_COMMIT) if asked else ""
-        self.send_response(200 if asked else 404)
-        self.send_header("X-Repo-Commit", commit)
-        self.send_header("ETag", hashlib.sha256(self.path.encode()).hexdigest())
-        self.send_header("Content-Length", str(len(commit)))
-        self.end_headers()
-        if self.command == "GET":
-            self.wfile.write(commit.encode())
-
-    do_GET = do_HEAD
-
-    def log_message(self, *_):
-        pass
-
-
-@pytest.fixture
-def hub(tmp_path):
-    with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
-        server.requests = []
-        threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
-        server.environment = {name: value for name, value in os.environ.items() if not name.startswith("HF_")}
-        server.environment |= {"HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}", "HF_HOME": str(tmp_path)}
-        yield server
-        server.shutdown()
-
-
-def python(hub, script, *arguments):
-    """Run a script in a new process, since the Hub's client reads its variables when it is imported."""
-    command = [sys.executable, "-c", script, *arguments]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=180, env=hub.environment)
-    assert done.returncode == 0, done.stderr
-    return done
 
 
 def cache_main_branch(name, commit, filenames=("model.safetensors",)):

@@ -154,6 +154,7 @@ def test_average_follows_its_half_life_after_a_ramp():
         assert average.mean().item() == pytest.approx(kept, abs=1e-6)
 
 
+@pytest.mark.slow
 def test_compiling_keeps_the_fp32_parts_of_the_backward_pass(monkeypatch):
     """In fp16 the style loss's gradient would underflow to 0."""
     compile_as_on_a_gpu(monkeypatch.setattr)

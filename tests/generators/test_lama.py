@@ -16,12 +16,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from omegaconf import OmegaConf
 from safetensors.torch import load_file
+from stand_in_hub import python
 from steps import build_module, photo_batch
-from support import cli
+from support import box_mask, cli, picture, pixels, save
 
 import inpaintlab
 from inpaintlab import InpaintlabError
-from inpaintlab.cli.convert import convert
+from inpaintlab.cli import convert as command
 from inpaintlab.features import feature_network
 from inpaintlab.features.pretrained import ImageNetInput, weights_file
 from inpaintlab.generators.lama.spectrum import Fourier
@@ -113,6 +114,10 @@ class MakesAFolder:
         return os.mkdir, ("made",)
 
 
+def convert(source, output):
+    command.convert("lama", source, [], None, output)
+
+
 @pytest.fixture
 def published():
     """Unpacked in big-lama/."""
@@ -169,6 +174,28 @@ def test_converted_weights_evaluate_fine_tune_and_export(published, photos):
     run = inpaintlab.train(*options, "init_from=w.safetensors", "dataset=folder", f"dataset.root={photos}", "steps=1")
     assert f"0,{scores['metrics']['psnr']}" in (run.folder / "metrics.csv").read_text()
     assert export(inpaintlab.load("w.safetensors").generator, [24, 40]).difference < 0.01
+
+
+BY_NAME = """
+import sys, inpaintlab
+from inpaintlab.cli import main
+assert main("predict big-lama a.png m.png -o by_name.png".split()) == 0
+results = inpaintlab.evaluate("checkpoint=big-lama", "images=a", "output=scores")
+print(results["n"], inpaintlab.load("big-lama").image_size)
+inpaintlab.build_module(*sys.argv[1:], "init_from=big-lama", "recipe=reconstruction")
+"""
+
+
+def test_big_lama_is_downloaded_and_converted_once_and_its_licence_is_named(published, hub, tmp_path):
+    hub.files["smartywu/big-lama", "big-lama.zip"] = Path(shutil.make_archive("z", "zip", ".", "big-lama")).read_bytes()
+    convert(Path("big-lama"), Path("w.safetensors"))
+    shutil.rmtree("big-lama")
+    photo, mask = save(picture(), Path("a.png")), save(box_mask(), Path("m.png"))
+    save(picture(), Path("a/a.png"))
+    hub.environment["INPAINTLAB_CACHE"] = str(tmp_path / "cache")
+    done = python(hub, BY_NAME, "model=lama", f"model.width={WIDTH}", f"model.blocks={BLOCKS}", "image_size=32")
+    assert "1 32" in done.stdout and (done.stdout + done.stderr).count("Apache License 2.0") == 1
+    assert np.array_equal(pixels("by_name.png"), inpaintlab.load("w.safetensors")(pixels(photo), mask))
 
 
 def resave(change):

@@ -39,6 +39,8 @@ def measured_peak(module, precision, batch_size):
     ],
 )
 def test_the_estimate_is_near_a_measured_peak_and_changes_nothing(options, precision):
+    if precision == "bf16" and not torch.ops.mkldnn._is_mkldnn_bf16_supported():
+        pytest.skip("without bf16 instructions, convolutions take buffers that no GPU does")
     module = inpaintlab.build_module(*options.split(), "size=small", "image_size=64", "batch_size=8")
     before, draws = {name: value.clone() for name, value in module.state_dict().items()}, torch.get_rng_state()
     estimate = hardware.estimate_step_memory(module, precision, local_batch_size=4)

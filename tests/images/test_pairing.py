@@ -96,7 +96,7 @@ def test_what_is_not_paired_is_counted(trained):
 def test_a_copy_of_the_photo_is_no_second_mask():
     tree(["i/a.png", "lama/a.png"], ["lama/a_mask000.png"])
     matches = Partners(list_images(Path("lama")), "mask").all_of("a.png", Path("i/a.png"))
-    assert matches == [("a.png", Path("lama/a_mask000.png"))]
+    assert matches == [("a.png", Path("lama/a_mask000.png"), ())]
 
 
 def test_masks_that_differ_only_in_suffix_are_ambiguous():

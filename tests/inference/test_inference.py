@@ -219,7 +219,7 @@ def test_files_from_strangers(trained):
         "plain.safetensors": "not written by",
     }
     causes |= {
-        "pickle.ckpt": "plain tensors",
+        "pickle.ckpt": "no tensors",
         "cut.ckpt": "truncated",
         "cut.safetensors": "truncated",
         "typo": "does not exist",
@@ -244,7 +244,7 @@ def test_load_takes_a_hub_repository(trained, monkeypatch, tmp_path):
         inpaintlab.load("someone/other")
 
 
-@pytest.mark.parametrize("model", ["one stage of mswtn", "ndmal", slow("mswtn")])
+@pytest.mark.parametrize("model", ["one stage of mswtn", slow("ndmal"), slow("mswtn")])
 def test_onnx_runtime_matches_pytorch(trained, model):
     run = trained.get(model, ROOT / "tests/stored/format1/mswtn")
     cli("export", run, "-o", "model.onnx").succeeded()

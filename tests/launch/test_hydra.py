@@ -11,7 +11,7 @@ import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from omegaconf import OmegaConf
-from support import PLUGINS, QUICK, Command, choices, cli, logged_step, psnr_rows, read_json, slow
+from support import PLUGINS, QUICK, Command, choices, cli, logged_step, psnr_rows, read_csv, read_json, slow
 
 from inpaintlab.config.overrides import grid, read_overrides
 from inpaintlab.config.resolve import escaped
@@ -123,6 +123,7 @@ def test_what_cannot_be_honoured_is_refused(train, overrides, words):
     assert [path.name for path in Path().iterdir()] == ["conf"]
 
 
+@pytest.mark.slow
 def test_an_experiment_chooses_the_launcher(train):
     write("experiment/mine", "defaults: [override /hydra/launcher: joblib]\nhydra: {launcher: {n_jobs: 2, verbose: 1}}")
     assert "LokyBackend with 2" in cli(*train, "-m", "experiment=mine", "seed=0,1").succeeded().output
@@ -244,7 +245,7 @@ def test_tab_completion_in_bash(train):
     write("experiment/mine", "")
     expected = {
         "st": "study status",
-        "train mod": "model. model= model_size=",
+        "train mod": "model. model= model_size= module.",
         "train -cd conf experiment=": "experiment=mine experiment=smoke",
         "train -m seed=0,1 experiment=smoke model.he": "model.heads=",
         "evaluate check": "checkpoint=",
@@ -388,4 +389,4 @@ def test_a_search_on_a_distance_between_sets_has_a_score(train):
     cli(*train, *search, "run_dir=out").succeeded()
     (run,) = finished("out")
     best = yaml.safe_load(Path("out/optimization_results.yaml").read_text())
-    assert best["best_value"] == read_json(run / "results.json")["metrics"]["fd_dinov2_small"] > 0
+    assert best["best_value"] == float(read_csv(run / "metrics.csv")[-1]["val/fd_dinov2_small"]) > 0

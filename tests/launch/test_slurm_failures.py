@@ -33,10 +33,10 @@ def last_state():
 
 @pytest.mark.parametrize(
     ("kind", "rank", "words"),
-    [("early", 0, "before the ranks have met"), ("SIGKILL", 1, "killed by SIGKILL"), ("SIGSTOP", 1, "no sign of life")],
+    [("early", 0, "while it is built"), ("SIGKILL", 1, "killed by SIGKILL"), ("SIGSTOP", 1, "hangs")],
 )
 def test_an_accident_on_one_node_fails_the_job_with_its_cause(train, kind, rank, words):
-    cli(*train, "cluster=slurm", "nodes=2", "run_dir=run", *accident(kind, rank)).refused(words)
+    cli(*train, "cluster=slurm", "nodes=2", "run_dir=run", "hang_minutes=0.3", *accident(kind, rank)).refused(words)
     assert words in read_json("run/status.json")["error"] and last_state() == "FAILED"
 
 

@@ -1,13 +1,14 @@
 """Seeing a sweep: `status`, the reasons for failures, and the report's settings and curves."""
 
 import base64
+import json
 import re
 import shutil
 import signal
 from pathlib import Path
 
 import pytest
-from support import QUICK, ROOT, Command, cli, logged_step, read_json
+from support import QUICK, ROOT, Command, cli, logged_step, read_csv, read_json
 
 
 @pytest.fixture
@@ -85,3 +86,31 @@ def test_the_report_shows_settings_parameters_and_the_gans_curves(train):
         assert chart.count("stroke-dasharray") == 2
     cli("report", ROOT / "tests/stored/format1/ndmal", "-o", "old").succeeded()
     assert charts("old") and not any("Gradient norms" in chart for chart in charts("old"))
+
+
+@pytest.mark.parametrize("monitor", ["psnr", "l1"])
+def test_json_has_each_cells_best_validation_and_sorts_by_it(train, monitor):
+    cli(*train, "-m", "optimizer.lr=0.001,0.02,3", "steps=4", "val_every=1", f"monitor={monitor}").succeeded()
+    cells = json.loads(cli("status", "runs", "--json", "--sort", "best").succeeded().output)
+    better = max if monitor == "psnr" else min
+    for cell in cells:
+        scores = {
+            int(row["step"]): float(row[f"val/{monitor}"]) for row in read_csv(Path(cell["folder"], "metrics.csv"))
+        }
+        assert (cell["best_step"], cell["best_score"]) == (better(scores, key=scores.get), better(scores.values()))
+    best = [cell["best_score"] for cell in cells]
+    assert best == sorted(set(best), reverse=monitor == "psnr") and {cell["best_step"] for cell in cells} != {4}
+    assert {cell["swept"]["optimizer.lr"] for cell in cells} == {0.001, 0.02, 3}
+    assert status("runs", "--sort", "best")[0]["best"] == f"{cells[0]['best_score']:.4g} at {cells[0]['best_step']}"
+    cli(*train, "monitor=ssim", "run_dir=runs/other").succeeded()
+    cli("status", "runs", "--sort", "score").refused("cannot be sorted")
+
+
+def test_following_ends_with_the_run(train):
+    run = Command(*train, "steps=1000000", "run_dir=run")
+    run.wait_until(lambda: logged_step("run") > 2)
+    following = Command("status", "run", "--follow", "--json")
+    following.wait_until(lambda: b"running" in Path(following.log.name).read_bytes())
+    run.signal(signal.SIGTERM)
+    states = [json.loads(line)[0]["state"] for line in following.finish().succeeded().output.splitlines()]
+    assert (states[0], states[-1]) == ("running", "interrupted")

@@ -232,6 +232,7 @@ def test_a_first_stage_that_stopped_at_a_shorter_ones_weights_gets_its_own_secon
     assert len(psnr_rows("out/report")) == 5 and not list(Path("out").glob("*/set-aside"))
 
 
+@pytest.mark.slow
 def test_damage_stays_in_its_cell(train):
     command = [*train, "-m", "seed=0,1,2,3,4"]
     cli(*command).succeeded()

@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 import pytest
-from support import PLUGINS, QUICK, assert_same_run, cli, once_each, psnr_rows, read_json
+from support import PLUGINS, QUICK, assert_same_run, cli, once_each, psnr_rows, read_json, slow
 
 STOPS = ["callbacks=early_stopping", "callbacks.early_stopping.patience=1", "callbacks.early_stopping.min_delta=50"]
 ACTS = ["+callbacks.own._target_=watching.ScalesGradients", "+callbacks.own.factor=0"]
@@ -51,7 +51,9 @@ def test_two_grids_that_differ_in_callbacks_are_both_run(train, callbacks):
     assert len(psnr_rows("out/report")) == 2
 
 
-@pytest.mark.parametrize("change", ["test_images=3", "protocol.masks=[center]", "protocol.metrics=[l1,psnr]"])
+@pytest.mark.parametrize(
+    "change", ["test_images=3", slow("protocol.masks=[center]"), slow("protocol.metrics=[l1,psnr]")]
+)
 def test_another_test_scores_the_same_weights_and_keeps_the_earlier_results(train, change):
     cli(*train).succeeded()
     (run,) = Path("runs").glob("*seed0*")

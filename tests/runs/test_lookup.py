@@ -7,6 +7,7 @@ from support import PLUGINS
 
 from inpaintlab import InpaintlabError
 from inpaintlab.config import schema
+from inpaintlab.config.fields import Operational
 from inpaintlab.launch.plan import Planner
 from inpaintlab.runs.folder import RunFolder
 from inpaintlab.runs.identity import deciding_settings
@@ -132,7 +133,7 @@ def test_a_run_keeps_its_name_until_it_is_given_another():
 def test_a_new_key_with_a_default_renames_no_cell():
     class Later(schema.Train):
         sharpen: float = 0.5
-        speed: schema.Operational[bool] = False
+        speed: Operational[bool] = False
 
     (spec,) = jobs("")
     later = spec.settings.model_dump() | {"speed": True, "mask": spec.training.mask | {"blur": None}}

@@ -21,7 +21,7 @@ LONG = [
 ]
 
 
-@pytest.mark.parametrize(("model", "devices"), [("mswtn", 1), ("ndmal", 2), slow("mswtn", 2), slow("ndmal", 1)])
+@pytest.mark.parametrize(("model", "devices"), [slow("mswtn", 1), ("ndmal", 2), slow("mswtn", 2), slow("ndmal", 1)])
 def test_stopped_and_killed_runs_end_bit_identical(tiny, model, devices):
     command = [*tiny, *LONG, f"model={model}", f"devices={devices}"]
     cli(*command, "run_dir=unbroken").succeeded()

@@ -21,12 +21,15 @@ from inpaintlab.runs.identity import code_components
 
 STORED = ROOT / "tests/stored/components.json"
 EXTRA = "model.answer=extras +losses.own={weight:1,_target_:inpaintlab.losses.Extra,name:kl}"
+MIRRORED = "prefill=mirror losses.rms.weight=2 adversarial.ramp=10000 ~losses.perceptual"  # As the changelog says
 CASES = [
     "model=mswtn recipe=mswtn mask=large",
     "model=ndmal recipe=ndmal mask=lama_thick",
     "model=lama recipe=lama losses.perceptual.network=resnet18 mask=mixture",
     "model=lama recipe=fast schedule.warmup=1 steps=4 mask=center",
+    f"model=lama recipe=fast schedule.warmup=1 steps=4 mask=center {MIRRORED}",
     "model=lama recipe=basic discriminator=patchgan adversarial=hinge mask=folder mask.root=masks",
+    "model=net recipe=reconstruction mask=border",
     f"model=net recipe=reconstruction {EXTRA} mask=nvidia_train mask.root=masks",
 ]
 

@@ -150,3 +150,10 @@ def test_a_photo_added_to_a_prepared_folder_is_not_overwritten():
     before = contents_of("out")
     cli("prepare", "data", "-o", "out", "--size", "32").refused("val/c.png", "did not write")
     assert contents_of("out") == before
+
+
+def test_a_run_that_was_killed_after_its_first_file_is_still_ours(tiny):
+    cli(*tiny, *QUICK, "run_dir=first").succeeded()
+    Path("run").mkdir()
+    shutil.copy("first/identity.json", "run")
+    cli(*tiny, *QUICK, "run_dir=run").succeeded()

@@ -20,7 +20,7 @@ from inpaintlab import InpaintlabError
 from inpaintlab.builders import build, build_dataset, mask_sampler
 from inpaintlab.components import TORCH_DATASETS
 from inpaintlab.reporting.report import write_report
-from inpaintlab.reporting.status import status_text
+from inpaintlab.reporting.status import read_cells, status_text
 from inpaintlab.runs.folder import RunFolder
 from inpaintlab.runs.record import Run
 from inpaintlab.storage.trust import quarantine
@@ -100,13 +100,13 @@ def stored(tiny, tmp_path_factory):
 def read_as_a_run(run, words):
     yield lambda: inpaintlab.evaluate(f"checkpoint={run}", f"output={run}-scores", "max_images=1")
     yield lambda: inpaintlab.train(*words, "steps=1", f"init_from={run}", f"run_dir={run}-tuned")
-    yield lambda: status_text([run])
+    yield lambda: status_text(read_cells([run]))
     yield lambda: Run.read(RunFolder(run))
 
 
 def read_as_results(run, _):
     yield lambda: write_report([run], run / "report", None, [])
-    yield lambda: status_text([run])
+    yield lambda: status_text(read_cells([run]))
 
 
 def read_as_weights(run, words):

@@ -51,6 +51,7 @@ def service_of(command):
     return next(child for child in children if child.name() == "wandb-core")
 
 
+@pytest.mark.slow
 def test_the_next_start_makes_up_for_an_outage_and_for_a_deleted_run(server, quick):
     server.become("failing")
     output = cli(*quick, env=IMPATIENT).succeeded().output
@@ -66,6 +67,7 @@ def test_the_next_start_makes_up_for_an_outage_and_for_a_deleted_run(server, qui
     assert len(server.runs) == 1
 
 
+@pytest.mark.slow
 def test_a_pre_emption_that_ends_the_clients_service_too_saves_and_is_reported(server, quick):
     command = under_way(server, *quick, "steps=10000")
     parent = psutil.Process(command.process.pid)

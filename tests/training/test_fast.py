@@ -111,7 +111,7 @@ def test_each_model_is_shown_the_fill_and_never_the_hidden_pixels(model):
 
 
 def test_ndmals_fine_stage_sees_the_fill_too():
-    generator, (image, mask, _), seen = build_module("model=ndmal", "recipe=fast").generator, photo_batch(2, 32), []
+    generator, (image, mask, _), seen = build_module("model=ndmal", "prefill=smooth").generator, photo_batch(2, 32), []
     generator.network.fine.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0]))
     generator(image * (1 - mask), mask)
     assert ((seen[0] - generator.first_fill(image, mask)).abs() * mask).sum() / (3 * mask.sum()) < 0.03
@@ -121,6 +121,7 @@ def test_the_prefill_travels_with_the_weights_and_the_backbone_stays_behind(phot
     options = (
         "model=net",
         "model.answer=half",
+        "prefill=smooth",
         "recipe=fast",
         "image_size=32",
         "dataset=folder",

@@ -134,7 +134,7 @@ def test_a_run_of_format_1_gives_its_optimisers_too():
         (["init_only=encoder"], "init_from .* is not set"),
         (["init_from=FIRST", "init_only=decoder"], "nothing is named decoder"),
         (["init_from=FIRST", "init_only=middle", "model.outputs=5", "init_strict=false"], "do not fit"),
-        (["init_from=FIRST/weights.safetensors", "init_keep=optimizers"], "holds only the generator"),
+        (["init_from=FIRST/weights.safetensors", "init_keep=optimizers"], "is neither"),
         (["init_from=FIRST", "init_keep=discriminator", "discriminator.norm=true"], "discriminator .* does not fit"),
         (["init_from=FIRST", "init_keep=optimizers", "optimizer._target_=torch.optim.SGD"], "was torch.optim.Adam"),
     ],

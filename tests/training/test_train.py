@@ -131,6 +131,7 @@ def test_running_out_of_memory_turns_into_accumulation(tiny):
     torch.testing.assert_close(load_file("a/weights.safetensors"), load_file("b/weights.safetensors"), rtol=0, atol=0)
 
 
+@pytest.mark.slow
 def test_fp16_learns_with_loss_scaling_and_counts_the_steps_that_overflow(tiny):
     options = "precision=fp16", "losses.l1.weight=100", "steps=20", "ema_half_life=0", "run_dir=run"
     cli(*tiny, *TROUBLESOME, *options).succeeded()

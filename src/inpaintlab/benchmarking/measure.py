@@ -159,7 +159,7 @@ def _backward(settings: Benchmark, batch: Batch) -> Work:
 
 
 def _module(settings: Benchmark, device: torch.device) -> InpaintingGAN:
-    module = InpaintingGAN(settings).to(device)
+    module = InpaintingGAN.of(settings).to(device)
     _as_if_trained(module.generator, device)
     module.prepare(Acceleration.of(settings, device, settings.steps))
     return module

@@ -12,7 +12,7 @@ from inpaintlab import logs
 from inpaintlab.cli.parsers import SWEEPABLE, overview, parser_of
 from inpaintlab.distributed.process import set_up_process
 from inpaintlab.errors import InpaintlabError, Interrupted
-from inpaintlab.progress import importing, waiting
+from inpaintlab.progress import importing
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -70,13 +70,19 @@ def _run(command: str, parser: argparse.ArgumentParser, arguments: argparse.Name
         case "convert":
             with importing():
                 from inpaintlab.cli.convert import convert
-            convert(arguments.source, arguments.output)
+            convert(**vars(arguments))
         case "status":
-            from inpaintlab.reporting.status import status_text
+            from inpaintlab.cli.status import status
 
-            with waiting("reading runs", in_logs=False):
-                text = status_text(arguments.runs)
-            print(text)
+            status(**vars(arguments))
+        case "figure":
+            with importing():
+                from inpaintlab.cli.figure import figure
+            figure(**vars(arguments))
+        case "app":
+            with importing():
+                from inpaintlab.cli.app import app
+            app(**vars(arguments))
         case "report":
             with importing():
                 from inpaintlab.reporting.report import write_report

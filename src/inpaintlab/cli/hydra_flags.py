@@ -14,6 +14,7 @@ from omegaconf import OmegaConf
 from inpaintlab.cli.parsers import FILE_COMMANDS, SWEEPABLE
 from inpaintlab.config.composer import Composer
 from inpaintlab.config.overrides import Overrides, read_overrides
+from inpaintlab.config.reference import as_help
 from inpaintlab.config.resolve import escaped
 from inpaintlab.errors import InpaintlabError
 from inpaintlab.launch.plan import Planner, Sweep
@@ -36,6 +37,7 @@ def show(planner: Planner, sweep: Sweep, parser: argparse.ArgumentParser, argume
         else:
             print(parser.format_help())
             composer.hydra().app_help(composer.name, parser, own)
+            print(as_help(planner.command))
 
 
 def _show_config(planner: Planner, sweep: Sweep, kind: str, package: str | None, resolve: bool) -> None:

@@ -14,8 +14,10 @@ FILE_COMMANDS = {
     "study": "Check, launch and report a study",
     "status": "List cells with their state, step and score, and why they failed",
     "report": "Gather runs and results into tables and a page",
+    "figure": "Draw the same photos, filled by several runs, as PDF or PNG",
+    "app": "Open a local page on which to brush over a photo and see each run's fill",
     "predict": "Fill the holes in photos",
-    "export": "Write a model as ONNX",
+    "export": "Write a model as ONNX or TorchScript",
     "convert": "Turn another project's published weights into a weights file",
     "prepare": "Turn a dataset into a folder of resized images",
 }
@@ -29,13 +31,27 @@ def _count(text: str) -> int:
     return int(text)
 
 
-def _size(text: str) -> int | list[int]:
+def _size(text: str) -> int | list[int] | str:
+    if text == "any":
+        return text
     given = [_count(side) for side in text.strip("[]").split(",", 1)]
     return given[0] if given[0] == given[-1] else given
 
 
 def _counts(text: str) -> list[int]:
     return [_count(number) for number in text.strip("[]").split(",")]
+
+
+def _margins(text: str) -> tuple[int, ...]:
+    if len(margins := _counts(text)) != 4 or not any(margins):
+        raise argparse.ArgumentTypeError(f"expected four numbers of pixels, not all 0, such as 64,0,64,0, not {text!r}")
+    return tuple(margins)
+
+
+def _port(text: str) -> int:
+    if not 0 < _count(text) < 2**16:
+        raise argparse.ArgumentTypeError(f"expected a port from 1 to 65535, not {text}")
+    return int(text)
 
 
 def _quality(text: str) -> int:
@@ -69,9 +85,6 @@ def parser_of(command: str) -> argparse.ArgumentParser:
             help="a folder with a study.yaml, or the name of a study that ships with inpaintlab",
         )
         add("--dry-run", action="store_true", help="list the cells and their states")
-    if command in (*SWEEPABLE, "study"):
-        add("overrides", nargs="*", metavar="KEY=VALUE", help="Hydra overrides")
-        add("-cd", "--config-dir", type=local_path, help="a folder with your own experiment/, model/, mask/ ... files")
     if command in SWEEPABLE:
         parser.description, example = SWEEPABLE[command]
         parser.epilog = f"example: inpaintlab {command} {example}"
@@ -86,6 +99,7 @@ def parser_of(command: str) -> argparse.ArgumentParser:
         add(
             "masks",
             type=local_path,
+            nargs="?",
             metavar="MASKS",
             help="one mask for all, or a folder or list of masks named like them",
         )
@@ -97,6 +111,8 @@ def parser_of(command: str) -> argparse.ArgumentParser:
         )
         add("--labels", metavar="A,B", help="only these label numbers or colours are the hole, e.g. 15,60 or red")
         add("--pair", metavar="PHOTO:MASK", help="for names that differ, e.g. 'test*:mask*' or '*_input:*_mask'")
+        add("--merge", action="store_true", help="join each photo's masks into one hole")
+        add("--extend", type=_margins, metavar="LEFT,TOP,RIGHT,BOTTOM", help="add so many pixels, and fill them too")
         add("--format", choices=["png", "tif", "tiff", "jpg", "jpeg", "webp"], help="of the results (default: png)")
         add("--quality", type=_quality, metavar="1-100", help="of JPEG or WebP results; WebP is lossless at 100")
         add("--dilate", type=_count, default=0, metavar="N", help="widen the hole by N pixels")
@@ -106,7 +122,7 @@ def parser_of(command: str) -> argparse.ArgumentParser:
         add("--compile", action="store_true", help="pays off over thousands of photos")
         add("--runtime", choices=["onnxruntime", "openvino"], help="for an .onnx file (default: onnxruntime)")
     if command == "export":
-        add("--size", type=_size, metavar="SIDE|H,W", help="of the graph's images (default: the training size)")
+        add("--size", type=_size, metavar="SIDE|H,W|any", help="of the graph's images (default: the training size)")
         add(
             "--int8",
             type=local_path,
@@ -114,15 +130,30 @@ def parser_of(command: str) -> argparse.ArgumentParser:
             help="use 8 bits, with ranges from this folder or list of photos",
         )
     if command == "convert":
-        add("model", choices=["lama"], help="whose files these are")
-        add(
-            "source",
-            type=local_path,
-            metavar="SOURCE",
-            help="the zip, the folder that it unpacks to, or the checkpoint",
-        )
+        add("kind", choices=["weights", "lama"], help="a plain state dict, or the files of LaMa's authors")
+        add("source", type=local_path, metavar="SOURCE", help="the file or, for LaMa, also its zip or folder")
+    if command in (*SWEEPABLE, "study", "convert"):
+        add("overrides", nargs="*", metavar="KEY=VALUE", help="Hydra overrides")
+        add("-cd", "--config-dir", type=local_path, help="a folder with your own experiment/, model/, mask/ ... files")
     if command in ("report", "status"):
         add("runs", type=local_path, nargs="+", metavar="RUNS", help="folders to search for runs and results")
+    if command == "status":
+        add("--sort", choices=["best", "score", "name", "state", "step"], help="the best, or the furthest, come first")
+        add("-f", "--follow", action="store_true", help="print it again at each change, until no cell runs or waits")
+        add("--json", action="store_true", dest="as_json", help="print a list with an object for each cell")
+    if command in ("figure", "app"):
+        further = ", baselines, and evaluate's settings for photos and masks" * (command == "figure")
+        add("runs", nargs="+", metavar="RUNS", help=f"in this order: runs, sweeps, weights files or graphs{further}")
+        add("--labels", metavar="A,B", help="one for each model (default: its name)")
+        add("--allow-class", metavar="A,B", help="the classes of your own that the weights may build")
+    if command == "figure":
+        add("--photos", metavar="N|A,B", help="how many photos, or their names in this order (default: 4)")
+        zoom = "a square to enlarge, as shares of the photo, or none. Give it once, or once for each photo"
+        add("--zoom", action="append", default=[], metavar="X,Y,SIDE|hole", help=zoom)
+    if command == "app":
+        add("--port", type=_port, default=7860, metavar="N", help="default: 7860")
+        add("--host", default="127.0.0.1", help="the address to listen on (default: this machine only)")
+        add("--device", default="auto", help="cpu, cuda or cuda:N (default: a GPU if there is one)")
     if command == "report":
         add("--baseline", metavar="ROW", help="the row to compare the others with (default: the first)")
         add("--paper", action="append", default=[], metavar="TABLE", help="show a paper's table, e.g. mswtn_table1")
@@ -134,7 +165,7 @@ def parser_of(command: str) -> argparse.ArgumentParser:
         add("--workers", type=_count, default=0, help="threads (default: one a core)")
     if command in ("predict", "prepare"):
         add("--value-range", type=_counts, metavar="LOW,HIGH", help="black and white, in photos of more than 8 bits")
-    if command in ("predict", "export", "convert", "report", "prepare"):
+    if command in ("predict", "export", "convert", "report", "figure", "prepare"):
         add("-o", "--output", type=local_path, required=True, metavar="OUT")
     return parser
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from omegaconf import DictConfig, OmegaConf, open_dict
 
-from inpaintlab.components import TORCH_DATASETS, Component, components_in, path_arguments, takes, target_of
+from inpaintlab.components import PUBLISHED, TORCH_DATASETS, Component, components_in, path_arguments, takes, target_of
 from inpaintlab.config.composer import Composer, resolve_hydra_against
 from inpaintlab.config.fields import Text
 from inpaintlab.config.overrides import Overrides
@@ -146,7 +146,7 @@ def _expand_mixture(mask: Settings, composer: Composer) -> None:
     if isinstance(mask.get("regimes"), list):
         root, names = mask.pop("root", None), mask["regimes"]
         mask["regimes"] = [_named_mask(name, root, "mask.root", composer) for name in names]
-        for key in ("hole", "paired", "labels", "pair"):
+        for key in ("hole", "paired", "labels", "pair", "merge"):
             if (value := mask.pop(key, None)) is not None:
                 if "folder" not in names:
                     raise InpaintlabError(f"mask.{key} is for the regime `folder`, which mask.regimes does not name")
@@ -159,6 +159,12 @@ def _paired_regime(mask: Settings) -> Settings | None:
 
 def _expand_masks(settings: Settings, composer: Composer) -> None:
     """Mixtures and protocols name their regimes; the resolved settings spell them out."""
+    if (avoid := (settings.get("mask") or {}).pop("avoid", None)) is not None:
+        options = avoid if isinstance(avoid, dict) else {"root": str(avoid)}
+        if "root" not in options or not set(options) <= {"root", "hole", "labels", "pair"}:
+            raise InpaintlabError("mask.avoid takes a folder, or {root:DIR} with any of hole, labels and pair")
+        settings["avoided_masks"] = composer.mask("folder") | options | {"paired": True, "merge": True}
+        del settings["avoided_masks"]["band"]
     _expand_mixture(settings.get("mask") or {}, composer)
     if protocol := settings.get("protocol"):
         root, band = protocol.pop("mask_root"), protocol.pop("band")
@@ -191,5 +197,6 @@ def _make_paths_absolute(settings: Settings) -> None:
             if not parent[name]:
                 raise InpaintlabError(f"{key} is empty")
             path = local_path(parent[name])
-            if kind is not Text.WEIGHTS or path.parent.exists():
+            is_published = parent[name] in PUBLISHED and not path.exists()
+            if kind is not Text.WEIGHTS or (path.parent.exists() and not is_published):
                 parent[name] = str(path.resolve())

@@ -14,7 +14,15 @@ from inpaintlab.randomness import seeded
 os.environ.setdefault("NO_ALBUMENTATIONS_UPDATE", "1")  # Otherwise the import calls home.
 import albumentations
 
-Arrays = dict[str, NDArray]  # "image", and "mask" if the image has its own.
+Arrays = dict[str, NDArray]  # "image", "mask" if the image has its own, and any further maps.
+FIELD = "field_"  # Begins the key of a further map.
+
+
+def transformed(pipeline: Any, arrays: Arrays) -> Arrays:
+    """Apply a pipeline. Further maps are moved as the mask is, and keep their values."""
+    if maps := {key: "mask" for key in arrays if key.startswith(FIELD)}:
+        pipeline.add_targets(maps)
+    return pipeline(**arrays)
 
 
 def crop_and_flip(height: int, width: int, flip: bool) -> Any:
@@ -34,7 +42,7 @@ class Augmenter:
     def __call__(self, arrays: Arrays, draws: Sequence[int]) -> Arrays:
         with seeded(draws), naming("augment"):  # Users' own transforms often draw from the global generators.
             self.pipeline.set_random_seed(random.getrandbits(63))
-            augmented = self.pipeline(**arrays)
+            augmented = transformed(self.pipeline, arrays)
         image, shape = augmented["image"], arrays["image"].shape
         if not isinstance(image, np.ndarray) or image.dtype != np.uint8 or image.shape != shape:
             raise InpaintlabError(

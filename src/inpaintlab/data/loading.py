@@ -14,7 +14,7 @@ import cv2
 import torch
 from torch.utils.data import DataLoader, Dataset, get_worker_info
 
-from inpaintlab.contracts import Batch
+from inpaintlab.contracts import BATCHES, Batch
 from inpaintlab.distributed import watchdog
 from inpaintlab.errors import STOP_SIGNALS, InpaintlabError
 
@@ -45,7 +45,7 @@ class _Packed:
     torch would put the tensors in /dev/shm, and wait for ever if that is full, as Docker's 64 MB soon are.
     """
 
-    def __init__(self, batch: Batch) -> None:
+    def __init__(self, batch: tuple) -> None:
         content = pickle.dumps(batch)
         try:
             with os.fdopen(os.memfd_create("batch"), "wb") as file:
@@ -66,7 +66,7 @@ def _unpack(descriptor: Any) -> Batch:
 
 
 def _pack(item: Any) -> Any:
-    return _Packed(item) if isinstance(item, Batch) and get_worker_info() else item
+    return _Packed(item) if isinstance(item, BATCHES) and get_worker_info() else item
 
 
 class Loader(DataLoader):

@@ -46,6 +46,7 @@ def _on_one_thread() -> Iterator[None]:
 class Item(NamedTuple):
     photo: Image.Image
     hole: Hole | None
+    fields: Mapping[str, Any] = {}
 
 
 class Source:
@@ -111,10 +112,11 @@ class Source:
                 raise UnreadableImage(f"Cannot read {name}: {error}") from error
 
     def _item(self, item: Any, name: str) -> Item:
-        image, mask = item[0] if isinstance(item, (tuple, list)) and item else item, None
+        image, mask, fields = item[0] if isinstance(item, (tuple, list)) and item else item, None, {}
         if isinstance(image, Mapping):
             if "image" not in image:
                 raise InpaintlabError(f"{name} has no key `image`. It has {', '.join(map(str, image))}.")
+            fields = {key: value for key, value in image.items() if key not in ("image", "mask")}
             image, mask = image["image"], image.get("mask")
         try:
             photo = as_photo(image)
@@ -123,7 +125,7 @@ class Source:
             raise InpaintlabError(f"{name} cannot be used: {error}") from error
         if hole is not None and hole.shape != photo.size[::-1]:
             raise InpaintlabError(f"{name} is {size_text(photo.size[::-1])}, but its mask is {size_text(hole.shape)}")
-        return Item(photo, hole)
+        return Item(photo, hole, fields)
 
     @cached_property
     def digests(self) -> NDArray[np.uint64]:
@@ -132,7 +134,7 @@ class Source:
         with _on_one_thread():
             for row in np.unique(np.linspace(0, self.length - 1, MOST_DIGESTED).round().astype(int)).tolist():
                 with suppress(UnreadableImage):
-                    photo, hole = self.read(row)
+                    photo, hole, _ = self.read(row)
                     digests[:, row] = digest_of(pixels := photo.tobytes())
                     if hole is not None:
                         digests[0, row] = digest_of(pixels + hole.tobytes())

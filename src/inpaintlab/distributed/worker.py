@@ -35,7 +35,10 @@ Report = Callable[[Outcome], None]
 
 
 def main(spec: JobSpec, report: Report, callbacks: Sequence[Any] = ()) -> None:
-    """Do this rank's share of the job. `report` is told how that ended, before any logger is waited for."""
+    """Do this rank's share of the job. `report` is told how that ended, before any logger is waited for.
+
+    `callbacks` holds what was passed from Python: a run's callbacks, or an evaluation's inpainter.
+    """
 
     @contextmanager
     def reporting() -> Iterator[None]:
@@ -49,7 +52,7 @@ def main(spec: JobSpec, report: Report, callbacks: Sequence[Any] = ()) -> None:
         if isinstance(spec.settings, Evaluate):
             from inpaintlab.evaluation.run import evaluate
 
-            evaluate(spec.settings)
+            evaluate(spec.settings, *callbacks)
         else:
             from inpaintlab.training.run import Supervision, train
 

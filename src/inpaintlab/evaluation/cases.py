@@ -12,8 +12,8 @@ from PIL import Image
 
 from inpaintlab.data.torch_dataset import Items
 from inpaintlab.errors import InpaintlabError
-from inpaintlab.images.decoding import Pixels, centre_crop, opened, resize_shorter_side, size_text
-from inpaintlab.images.holes import Hole, read_hole, resize_hole
+from inpaintlab.images.decoding import Pixels, centre_crop, opened, read_photo, resize_shorter_side, size_text
+from inpaintlab.images.holes import Hole, read_hole, read_merged, resize_hole
 from inpaintlab.images.index import hash_of, key_of
 from inpaintlab.images.listing import Listing
 from inpaintlab.images.mask_rule import MaskRule
@@ -35,7 +35,13 @@ class Case:
     mask_set: str
     image: Pixels
     hole: Hole
+    clean: Pixels | None = None  # The photo without its objects. If there is one, fills are scored against it.
     filled: Pixels | None = None
+    was_resized: bool = False  # Whether `filled` was made at another size.
+
+    @property
+    def target(self) -> Pixels:
+        return self.image if self.clean is None else self.clean
 
 
 @dataclass(frozen=True)
@@ -46,15 +52,12 @@ class GivenMasks:
     rule: MaskRule
     _shrunk: dict[tuple[Path, int, int], Hole] = field(default_factory=dict, compare=False, repr=False)
 
-    def read(self, path: Path) -> Hole:
-        return read_hole(path, self.rule)
-
     def __call__(self, height: int, width: int, rng: np.random.Generator) -> Hole:
         """Any of them, to see what they look like."""
         files = self.partners.masks()
         key = files.path(int(rng.integers(len(files)))), height, width
         if key not in self._shrunk:  # A few large masks would be read again and again.
-            self._shrunk[key] = resize_hole(self.read(key[0]), height, width)
+            self._shrunk[key] = resize_hole(read_hole(key[0], self.rule), height, width)
         return self._shrunk[key]
 
 
@@ -87,10 +90,13 @@ class Cases:
     fill: Callable[[Case], Pixels | None] | None = None
     whole: bool = False  # Photos with their own masks are not cropped,
     whole_size: Size | None = None  # and are resized only to this shorter side.
+    clean: Partners | None = None  # The photos without their objects.
 
     def __post_init__(self) -> None:
         for masks in self._given():
             masks.partners.require_all(self.images)
+        if self.clean:
+            self.clean.require_all(self.images)
 
     def _given(self) -> list[GivenMasks]:
         regimes = (regime for masks in self.mask_sets.values() for regime in regimes_of(masks))
@@ -142,12 +148,12 @@ class Cases:
 
     def _cases_of(self, index: int) -> list[Case]:
         name, path = self.images.name(index), self.images.path(index)
-        photo, own = self.images.item(index) if isinstance(self.images, Items) else (self.images.photo(index), None)
+        photo, own = self.images.item(index)[:2] if isinstance(self.images, Items) else (self.images.photo(index), None)
         cropped = cache(lambda: self._crop(_resized(photo, self.size)))
 
         def with_own_masks(masks: GivenMasks) -> Iterator[tuple[str, Pixels, Hole]]:
             for match in masks.partners.all_of(name, path):
-                hole = masks.read(match.path)
+                hole = read_merged(match.paths, masks.rule)
                 if hole.shape == photo.size[::-1]:
                     yield match.name, *self._framed(photo, hole)
                 elif hole.shape == cropped().shape[:2]:
@@ -167,9 +173,24 @@ class Cases:
                 framed = [(name, cropped(), masks(*cropped().shape[:2], rng))]  # type: ignore[call-arg]
             for case_name, image, hole in framed:
                 case = Case(index, case_name, name, path, mask_set, image, np.ascontiguousarray(hole))
+                case.clean = self._clean(case, photo.size)
                 case.filled = self.fill(case) if self.fill else None
                 cases.append(case)
         return cases
+
+    def _clean(self, case: Case, size: tuple[int, int]) -> Pixels | None:
+        """The case's clean photo, framed as its own is."""
+        if not self.clean:
+            return None
+        photo = read_photo(path := self.clean.only(case.photo_name, case.path), value_range=self.images.value_range)
+        if photo.size != size:
+            raise InpaintlabError(
+                f"{path} is {size_text(photo.size[::-1])}, but {case.path} is {size_text(size[::-1])}"
+            )
+        whole = _resized(photo, self.whole_size) if self.whole else None
+        return (
+            whole if whole is not None and whole.shape == case.image.shape else self._crop(_resized(photo, self.size))
+        )
 
     def _framed(self, photo: Image.Image, hole: Hole) -> tuple[Pixels, Hole]:
         image = _resized(photo, self.whole_size if self.whole else self.size)

@@ -15,6 +15,8 @@ def cautions(results: Mapping[str, Any]) -> Iterator[str]:
         yield "not all of the model's training images can be compared with the scored ones, so some may be among them"
     if count := results.get("empty_masks"):
         yield f"{count:,} empty masks are left out"
+    if count := results.get("resized_answers"):
+        yield f"{count:,} answers had another size than their images, and were resized"
     unchanged = results.get("same_as_original", [])
     if unchanged:
         yield f"{len(unchanged):,} predictions are identical to the original inside the hole: {abridge(unchanged)}"

@@ -1,7 +1,7 @@
 """Streams the cases through a generator and the scorers, on one device or several."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 from itertools import groupby
@@ -53,6 +53,8 @@ class Score:
     values: dict[str, float]
     real: dict[str, NDArray] = field(default_factory=dict)
     filled: dict[str, NDArray] = field(default_factory=dict)
+    fill_id: str = ""  # Of a fill that no generator of ours has made.
+    was_resized: bool = False
     texture: Moments | None = None  # Shared by all of this rank's cases of its mask set and its bands.
     pictures: list[Pixels] | None = None  # Masked, each earlier stage, final, original.
 
@@ -78,6 +80,7 @@ class Evaluator:
     batch_size: int = 16
     workers: int = 0
     bands: Sequence[Sequence[float]] = ()
+    fill: Callable[[Case], None] | None = None  # Fills a case in this process, where it can use the device.
 
     def run(self, generator: nn.Module | None, device: torch.device, progress: bool = False) -> list[Score] | None:
         """All ranks call this. Rank 0 gets every case's score, in order; the others get None."""
@@ -85,6 +88,8 @@ class Evaluator:
         self.start(device)
         with closing(load(self.cases, requests, self.workers)) as batches:
             for batch in bar(batches, "scoring", len(requests), disable=is_quiet):
+                for case in batch if self.fill else ():
+                    self.fill(case)  # type: ignore[misc]
                 self.add(batch, generator, device)
         return self.finish()
 
@@ -134,7 +139,8 @@ class Evaluator:
     def _score(
         self, cases: list[Case], generator: nn.Module | None, device: torch.device, caches: dict[str, FeatureCache]
     ) -> list[Score]:
-        target = _to_tensor([case.image for case in cases], device)
+        image = _to_tensor([case.image for case in cases], device)
+        target = _to_tensor([case.target for case in cases], device) if self.cases.clean else image
         mask = torch.from_numpy(np.stack([case.hole for case in cases])).to(device)[:, None].float()
         is_whole = generator is not None and bool(self.cases.size and target.shape[2:] != sides(self.cases.size))
         if generator is None:
@@ -143,14 +149,14 @@ class Evaluator:
             stages = [_to_tensor(self._predict(cases, generator, self.cases.size, device), device)]
         else:
             self._repeatable = self._repeatable or Repeatable(generator, self.cases.seed)
-            stages = list(self._repeatable(hide(target, mask), mask))
+            stages = list(self._repeatable(hide(image, mask), mask))
             if not stages[-1].isfinite().all():
                 raise InpaintlabError(f"The generator's output is not finite, in the batch of {cases[0].path}")
             stages = [F.interpolate(stage, target.shape[2:]) for stage in stages[:-1]] + stages[-1:]
             stages = [(stage.float().clamp(0, 1) * 255).round() / 255 for stage in stages]
-        known_changed, hole_changed = _changes(stages[-1], target, mask)
+        known_changed, hole_changed = _changes(stages[-1], image, mask)
         if self.composited and not is_whole:  # A whole photo has its own known pixels, and a copy would be large.
-            stages = [composite(stage, target, mask) for stage in stages]
+            stages = [composite(stage, image, mask) for stage in stages]
         output = stages[-1]
         values = self.scorers.paired(output, target, mask)
         errors = mean_errors(output, target, mask)["l2"].tolist()
@@ -162,13 +168,15 @@ class Evaluator:
                 case.name,
                 case.mask_set,
                 hole_ratio(case.hole),
-                digest(case.image.tobytes()),
+                digest(case.image.tobytes() + (b"" if case.clean is None else case.clean.tobytes())),
                 digest(np.packbits(case.hole).tobytes()),
                 known_changed[row],
                 hole_changed[row],
                 errors[row],
                 {name: column[row] for name, column in values.items()},
-                pictures=self._shrunk(show_hole(case.image, case.hole), *(stage[row] for stage in shown), case.image),
+                fill_id="" if case.filled is None else digest(case.filled[case.hole].tobytes()),
+                was_resized=case.was_resized,
+                pictures=self._shrunk(show_hole(case.image, case.hole), *(stage[row] for stage in shown), case.target),
             )
             for row, case in enumerate(cases)
         ]

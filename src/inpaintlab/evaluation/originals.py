@@ -105,14 +105,15 @@ def build_cases(settings: Evaluate, originals: Listing, trained: RunFolder | Non
     if settings.masks:
         written = written_mask_sets(Path(settings.masks))
         files = list_images(written[0] if len(written) == 1 else Path(settings.masks), masks=True)
-        partners = Partners(files, "mask", settings.pair, originals)
+        partners = Partners(files, "mask", settings.pair, originals, settings.merge)
         sets["given"] = GivenMasks(partners, MaskRule.of(settings.hole, settings.labels))
     else:
         if protocol.own_masks == "of the run" and trained and not (settings.images or settings.dataset):
             own = admit(settings_of(trained).protocol.own_masks, settings.allow_class, trained.config)
             protocol = protocol.model_copy(update={"own_masks": own})
         sets = mask_sets(protocol, originals)
-    cases = Cases(originals.sample(settings.max_images), sets, size, protocol.seed)
+    clean = Partners(list_images(Path(settings.clean)), "clean photo", photos=originals) if settings.clean else None
+    cases = Cases(originals.sample(settings.max_images), sets, size, protocol.seed, clean=clean)
     key = "hole=white or hole=black" if settings.masks else hole_setting(sets.values())
     if not settings.allow_large_holes and (problems := inverted_masks(sets.values(), key)):
         raise InpaintlabError(problems[0])

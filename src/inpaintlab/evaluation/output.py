@@ -25,7 +25,9 @@ def require_usable_output(settings: Evaluate) -> None:
     output = RunFolder(settings.folder)
     if output.is_run():
         raise InpaintlabError(f"{output.path} is a training run, with results of its own. Choose another output.")
-    named = (Path(source) for source in (settings.images, settings.masks, settings.predictions) if source)
+    named = (
+        Path(source) for source in (settings.images, settings.masks, settings.clean, settings.predictions) if source
+    )
     require_apart(output.path, written_folders(settings), filter(Path.is_dir, named))
     has_results = holds(output.results, b'"format_version"', b'"protocol_id"')
     has_table = holds(output.per_image, b"image,mask_set,hole_ratio")

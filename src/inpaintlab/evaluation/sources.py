@@ -13,6 +13,7 @@ from inpaintlab.images.pairing import Partners
 from inpaintlab.storage.records import abridge
 
 RADIUS = 3
+LARGEST_BIHARMONIC = 512**2  # pixels of hole. Its solver needs more than linear time and memory.
 
 
 def mean(case: Case) -> Pixels:
@@ -31,7 +32,21 @@ def navier_stokes(case: Case) -> Pixels:
     return cv2.inpaint(mean(case), case.hole.view(np.uint8), RADIUS, cv2.INPAINT_NS)
 
 
-BASELINES = {"telea": telea, "navier_stokes": navier_stokes, "mean": mean}
+def biharmonic(case: Case) -> Pixels:
+    """scikit-image's fill, which continues the slopes around the hole as well as the colours."""
+    from skimage.restoration import inpaint_biharmonic
+
+    if (size := np.count_nonzero(case.hole)) > LARGEST_BIHARMONIC:
+        raise InpaintlabError(
+            f"The hole in {case.path} has {size:,} pixels, and baseline=biharmonic takes up to {LARGEST_BIHARMONIC:,}. "
+            "Set a smaller image_size."
+        )
+    if case.hole.all():
+        return mean(case)
+    return np.rint(255 * inpaint_biharmonic(mean(case) / 255, case.hole, channel_axis=-1)).astype(np.uint8)
+
+
+BASELINES = {"biharmonic": biharmonic, "telea": telea, "navier_stokes": navier_stokes, "mean": mean}
 
 
 class Predictions:

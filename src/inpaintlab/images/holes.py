@@ -1,5 +1,6 @@
 """Deciding which pixels of a mask are the hole: the one rule of every command, and of Python."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -8,8 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageColor
 
+from inpaintlab.errors import InpaintlabError
 from inpaintlab.images.backgrounds import BLACK, OWNS_THE_BORDER, WHITE, background_of
-from inpaintlab.images.decoding import Pixels, opened, upright
+from inpaintlab.images.decoding import Pixels, opened, size_text, upright
 from inpaintlab.images.marks import CONTRAST, Sheet, border
 from inpaintlab.images.mask_rule import MaskRule, choose_labels, labels_text, option
 
@@ -21,6 +23,21 @@ def resize_hole(hole: Hole, height: int, width: int) -> Hole:
         return hole
     resized = Image.fromarray(hole.view(np.uint8)).resize((width, height), Image.Resampling.NEAREST)
     return np.asarray(resized) > 0
+
+
+def cover_hole(hole: Hole, height: int, width: int) -> Hole:
+    """Resize a hole so that it still covers all that it did, however thin."""
+    return np.asarray(Image.fromarray(hole.astype(np.float32)).resize((width, height), Image.Resampling.BOX)) > 0
+
+
+def read_merged(paths: Sequence[Path], rule: MaskRule) -> Hole:
+    """Read one mask or several, such as one for each object, as one hole."""
+    hole = read_hole(paths[0], rule)
+    for path in paths[1:]:
+        if (other := read_hole(path, rule)).shape != hole.shape:
+            raise InpaintlabError(f"{path} is {size_text(other.shape)}, but {paths[0]} is {size_text(hole.shape)}")
+        hole = hole | other
+    return hole
 
 
 def read_hole(path: Path, hole: str | MaskRule = "white", threshold: float | None = None) -> Hole:

@@ -22,6 +22,11 @@ PAIR_HINT = "For names such as test1 and mask1, give pair='test*:mask*' (--pair)
 class Match(NamedTuple):
     name: str  # Of the result: the photo's own or, where it has several masks, the mask's in the photo's folder.
     path: Path
+    merged: tuple[Path, ...] = ()  # The photo's further masks, if all of them make one hole.
+
+    @property
+    def paths(self) -> tuple[Path, ...]:
+        return self.path, *self.merged
 
 
 class NamePair:
@@ -82,11 +87,13 @@ class Partners:
 
     `pair` is the text of a `NamePair`, for other names. With `photos`, a file that is the namesake of one photo is
     never taken for another's: `woman_mask.png` then belongs to `woman_mask.jpg` alone. Where a table states the pairs,
-    they alone count.
+    they alone count. With `merges`, all of a photo's files are one match.
     """
 
-    def __init__(self, files: Listing, kind: str, pair: str | None = None, photos: Listing | None = None) -> None:
-        self.files, self.kind, self.pair = files, kind, pair
+    def __init__(
+        self, files: Listing, kind: str, pair: str | None = None, photos: Listing | None = None, merges: bool = False
+    ) -> None:
+        self.files, self.kind, self.pair, self.merges = files, kind, pair, merges
         hashes = files.hashes()
         owners = NamePair(pair).owners(files) if pair else files.owners()
         if photos is not None and not pair:
@@ -125,8 +132,8 @@ class Partners:
             raise InpaintlabError(
                 f"{photo} has several {self.kind}s that differ only in suffix: {abridge([str(p) for p in paths])}"
             )
-        if len(paths) == 1:
-            return [Match(name, paths[0])]
+        if len(paths) == 1 or self.merges:
+            return [Match(name, paths[0], tuple(paths[1:]))]
         folder = name[: name.rfind("/") + 1]
         return [Match(folder + path.stem + photo.suffix, path) for path in paths]
 

@@ -1,6 +1,7 @@
 """Filling the holes of arrays of any size and depth with a generator that was trained at one size."""
 
 import math
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import groupby, islice
@@ -132,6 +133,7 @@ class Filler:
         self.compiled = Repeatable(compile_for_inference(generator), seed) if compile else None
         # A CPU's kernels are chosen by the batch's size and round differently, so a fill would depend on its company.
         self.batch_size = 1 if device.type == "cpu" else GPU_BATCH
+        self.shrunk: Counter[float] = Counter()  # The crops that it has filled at a smaller scale, by the factor.
 
     def fill(self, jobs: Iterable[tuple[NDArray, Hole]]) -> None:
         """Fills each (H, W, 1 or 3) array in place. On a GPU, crops of the training size share batches."""
@@ -152,9 +154,19 @@ class Filler:
             self.fill([(shares, hole)])
             planes[hole] = unstretched(shares[hole], bits, value_range)
 
+    def shrinking_note(self) -> str | None:
+        """Say which of the holes so far were too large to be filled at their photo's own scale, if any were."""
+        if not self.shrunk:
+            return None
+        count, side = self.shrunk.total(), int(max(self.canvas.least) * self.canvas.scale)
+        regions = "1 region was" if count == 1 else f"{count:,} regions were"
+        return f"{regions} shrunk up to {max(self.shrunk):g} times to be filled, since the model runs at {side} px."
+
     def _patches(self, jobs: Iterable[tuple[NDArray, Hole]]) -> Iterator[Patch]:
         for planes, hole in jobs:
             for crop in plan_crops(hole, self.size):
+                if (shrink := round(self.canvas.shrink_for(crop.fills.shape), 1)) > 1:
+                    self.shrunk[shrink] += 1
                 yield _patch(planes, hole, crop, self.canvas)
 
     def _generate(self, batch: list[Patch]) -> NDArray:

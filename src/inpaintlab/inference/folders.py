@@ -8,14 +8,16 @@ from functools import lru_cache
 from itertools import groupby
 from pathlib import Path
 
+import numpy as np
+
 from inpaintlab.errors import InpaintlabError
-from inpaintlab.images.holes import Hole, read_hole
+from inpaintlab.images.holes import Hole, read_merged
 from inpaintlab.images.mask_rule import MaskRule
 from inpaintlab.images.value_range import ValueRange, checked_range, narrow_range
 from inpaintlab.inference.encoding import FORMATS, LOSSY, encode, require_fit
 from inpaintlab.inference.filling import Filler
 from inpaintlab.inference.inpainter import open_hole
-from inpaintlab.inference.photo import Photo, colour_of
+from inpaintlab.inference.photo import Margins, Photo, colour_of
 from inpaintlab.inference.tasks import Plan, Task
 from inpaintlab.storage.atomic import replacing
 
@@ -32,13 +34,19 @@ class Loaded:
 
 class Prediction:
     def __init__(
-        self, plan: Plan, rule: MaskRule, dilate: int = 0, quality: int | None = None, value_range: ValueRange = None
+        self,
+        plan: Plan,
+        rule: MaskRule,
+        dilate: int = 0,
+        quality: int | None = None,
+        value_range: ValueRange = None,
+        extend: Margins | None = None,
     ) -> None:
         if quality is not None and FORMATS[plan.suffix] not in LOSSY:
             raise InpaintlabError("--quality is for JPEG and WebP. Add --format jpg or --format webp.")
         self.plan, self.rule, self.dilate, self.quality = plan, rule, dilate, quality
-        self.value_range = checked_range(value_range)
-        self._read_mask = lru_cache(maxsize=1)(lambda path: read_hole(path, rule))
+        self.value_range, self.extend = checked_range(value_range), extend
+        self._read_mask = lru_cache(maxsize=1)(lambda paths: read_merged(paths, rule))
 
     def __len__(self) -> int:
         return len(self.plan.problems) + len(self.plan.tasks)
@@ -69,10 +77,14 @@ class Prediction:
         target = task.target.with_suffix(".tif") if needs_tiff and self.plan.may_be_tiff else task.target
         self.plan.require_free(target)
         has_alpha = photo.mode.endswith("A")
-        hole = open_hole(self._read_mask(task.mask), photo.pixels, has_alpha, self.dilate, task.mask, task.photo)
-        require_fit(photo, format := FORMATS[target.suffix.lower()])
+        mask = " and ".join(map(str, task.masks))
+        hole = self._read_mask(task.masks) if task.masks else np.zeros(photo.pixels.shape[:2], bool)
+        hole = open_hole(hole, photo.pixels, has_alpha, self.dilate, mask, task.photo)
         if self.rule.labels and not hole.any():
-            warnings.warn(f"{task.mask} has none of the labels, so {task.photo} stays as it is", stacklevel=1)
+            warnings.warn(f"{mask} has none of the labels, so {task.photo} stays as it is", stacklevel=1)
+        if self.extend:
+            photo, hole = photo.extended(self.extend, hole)
+        require_fit(photo, format := FORMATS[target.suffix.lower()])
         if has_alpha and not photo.pixels[..., -1][hole].all():
             warnings.warn(f"{task.photo} is transparent in a part of the hole, which hides the fill", stacklevel=1)
         if photo.georeference and format != "TIFF":

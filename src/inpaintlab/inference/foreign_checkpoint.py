@@ -1,4 +1,4 @@
-"""The tensors of another project's checkpoint, whatever else was pickled into it. Nothing of that is imported or run.
+"""The tensors of another project's file, whatever else was pickled into it. Nothing of that is imported or run.
 
 `torch.load(weights_only=True)` refuses such a file, and only some of its objects could be allowed as stand-ins.
 """
@@ -7,12 +7,18 @@ import io
 import pickle
 import zipfile
 from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from functools import cache
 from typing import IO, Any, NamedTuple
 
 import torch
 from torch import Tensor
 
+from inpaintlab.errors import InpaintlabError
+
+MAX_BYTES = 8 * 2**30  # Big LaMa's checkpoint has 0.4 GB.
+DEEPEST = 64
+ZIP = b"PK"
 STORAGES = {
     "FloatStorage": torch.float32,
     "DoubleStorage": torch.float64,
@@ -28,19 +34,31 @@ STORAGES = {
 
 
 class _Inert:
-    """Stands in for every class and function that the file names, and drops whatever it is given."""
+    """Stands in for every class and function that the file names. It only keeps what it is given."""
 
-    def __init__(self, *_: Any, **__: Any) -> None:
+    def __init__(self, *arguments: Any, **_: Any) -> None:
+        self.__setstate__(arguments[0] if arguments else None)
+
+    def __setstate__(self, state: Any) -> None:
+        vars(self).update(state if isinstance(state, dict) else {})
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        vars(self)[key] = value
+
+    def __call__(self, *_: Any, **__: Any) -> None:
         pass
 
-    __call__ = __setstate__ = __setitem__ = append = extend = add = __init__
+    append = extend = add = __call__
 
 
 class _Stored(NamedTuple):
-    storage: Any
+    storage: Any  # torch's record of it or, in a plain pickle, its values.
     offset: int
     shape: tuple[int, ...]
     strides: tuple[int, ...]
+
+
+Values = Callable[[str], bytes]  # The contents of a storage, by its key.
 
 
 class _Unpickler(pickle.Unpickler):
@@ -49,48 +67,90 @@ class _Unpickler(pickle.Unpickler):
         self.dtypes: dict[str, torch.dtype] = {}  # By the storage's key.
 
     def find_class(self, module: str, name: str) -> Any:
-        if (module, name) == ("torch._utils", "_rebuild_tensor_v2"):
-            return lambda *arguments: _Stored(*arguments[:4])
-        if (module, name) == ("collections", "OrderedDict"):
-            return OrderedDict
+        match module, name:
+            case "torch._utils", "_rebuild_tensor_v2":
+                return lambda *arguments: _Stored(*arguments[:4])
+            case "torch._utils", "_rebuild_parameter" | "_rebuild_parameter_with_state":
+                return lambda tensor, *_: tensor
+            case "torch.storage", "_load_from_bytes":
+                return lambda content: _flat(*_read_stream(content))
+            case "collections", "OrderedDict":
+                return OrderedDict
+            case "builtins" | "__builtin__", "set":
+                return set
         return STORAGES[name] if module == "torch" and name in STORAGES else type(name, (_Inert,), {})
 
     def persistent_load(self, storage: Any) -> Any:
+        if storage[0] == "module":  # The older format keeps a class's source beside it.
+            return storage[1]
         self.dtypes[storage[2]] = storage[1]
-        return storage
+        return storage[:3]
 
 
-def _read_zip(archive: zipfile.ZipFile) -> tuple[Any, Callable[[str], bytes]]:
+def open_zip(source: Any, name: object) -> zipfile.ZipFile:
+    archive = zipfile.ZipFile(source)
+    if sum(member.file_size for member in archive.infolist()) > MAX_BYTES:
+        raise InpaintlabError(f"{name} unpacks to more than the limit of {MAX_BYTES // 2**30} GB")
+    if any(member.endswith("/constants.pkl") for member in archive.namelist()):
+        raise InpaintlabError(f"{name} is a TorchScript program. Convert the checkpoint that it was made from.")
+    return archive
+
+
+def _read_zip(archive: zipfile.ZipFile) -> tuple[Any, Values]:
     (index,) = (name for name in archive.namelist() if name.endswith("/data.pkl"))
     with archive.open(index) as file:
         return _Unpickler(file).load(), lambda key: archive.read(index.replace("data.pkl", f"data/{key}"))
 
 
-def _read_stream(content: bytes) -> tuple[Any, Callable[[str], bytes]]:
-    """Read the format from before torch 1.6: five pickles, then each storage after its length."""
-    file = io.BytesIO(content)
-    magic, _version, _system = (_Unpickler(file).load() for _ in range(3))
-    if magic != torch.serialization.MAGIC_NUMBER:
-        raise ValueError("torch.save did not write it")
-    checkpoint, storages = (unpickler := _Unpickler(file)).load(), {}
-    for key in _Unpickler(file).load():
-        size = int.from_bytes(file.read(8), "little") * unpickler.dtypes[key].itemsize
-        storages[key] = file.read(size)
-        if len(storages[key]) < size:
-            raise ValueError("it is truncated")
-    return checkpoint, storages.__getitem__
+def _read_stream(content: bytes) -> tuple[Any, Values]:
+    """Read a plain pickle, or the format from before torch 1.6: five pickles, then each storage after its length."""
+    file, storages = io.BytesIO(content), {}
+    contents = _Unpickler(file).load()
+    if contents == torch.serialization.MAGIC_NUMBER:
+        _version, _system = (_Unpickler(file).load() for _ in range(2))
+        contents = (unpickler := _Unpickler(file)).load()
+        for key in _Unpickler(file).load():
+            size = int.from_bytes(file.read(8), "little") * unpickler.dtypes[key].itemsize
+            storages[key] = file.read(size)
+            if len(storages[key]) < size:
+                raise ValueError("it is truncated")
+    return contents, storages.__getitem__
 
 
-def read_state_dict(source: zipfile.ZipFile | bytes, prefix: str) -> dict[str, Tensor]:
-    """Return those tensors of a Lightning checkpoint whose names begin with `prefix`, without it."""
-    checkpoint, storage = _read_stream(source) if isinstance(source, bytes) else _read_zip(source)
+def _flat(storage: Any, values: Values) -> Tensor:
+    _, dtype, key = storage
+    content = bytearray(values(key))
+    return torch.frombuffer(content, dtype=dtype) if content else torch.empty(0, dtype=dtype)
+
+
+def _named(node: Any, name: str, above: frozenset[int], visits: Iterator[int]) -> Iterator[tuple[str, _Stored]]:
+    """Each tensor under its dotted name. Those of a pickled module are named as in its state dict."""
+    if next(visits, None) is None:
+        raise ValueError("it holds too many objects")
+    members = vars(node) if isinstance(node, _Inert) else node
+    if isinstance(node, _Stored):
+        yield name.removesuffix("."), node
+    elif isinstance(members, dict) and id(node) not in above and len(above) < DEEPEST:
+        if "module_src" in members:  # StyleGAN's way to pickle a module with its source.
+            members = members["state"]
+        if "_modules" in members:
+            skipped = members.get("_non_persistent_buffers_set", ())
+            buffers = {key: value for key, value in members["_buffers"].items() if key not in skipped}
+            members = {**members["_parameters"], **buffers, **members["_modules"]}
+        for key, member in members.items():
+            yield from _named(member, f"{name}{key}.", above | {id(node)}, visits)
+
+
+def read_foreign_tensors(content: bytes, name: object) -> dict[str, Tensor]:
+    """Return every tensor in a file of torch's, by its path of keys, such as `state_dict.generator.head.weight`."""
+    is_zip = content.startswith(ZIP)
+    contents, values = _read_zip(open_zip(io.BytesIO(content), name)) if is_zip else _read_stream(content)
+    shared = cache(lambda storage: _flat(storage, values))
 
     def tensor(stored: _Stored) -> Tensor:
-        _, dtype, key, *_ = stored.storage
-        values = torch.frombuffer(bytearray(storage(key)), dtype=dtype)
-        if torch.Size(stored.shape).numel() > len(values):
+        flat = stored.storage if isinstance(stored.storage, Tensor) else shared(stored.storage)
+        if torch.Size(stored.shape).numel() > len(flat):
             raise ValueError("a tensor is larger than its storage")
-        return values.as_strided(stored.shape, stored.strides, stored.offset)
+        return flat.as_strided(stored.shape, stored.strides, stored.offset)
 
-    state = checkpoint.get("state_dict", checkpoint)
-    return {name.removeprefix(prefix): tensor(stored) for name, stored in state.items() if name.startswith(prefix)}
+    return {key: tensor(stored) for key, stored in _named(contents, "", frozenset(), iter(range(2_000_000)))}

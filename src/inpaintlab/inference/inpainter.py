@@ -21,7 +21,7 @@ from inpaintlab.images.value_range import ValueRange, checked_range
 from inpaintlab.inference.filling import Filler
 from inpaintlab.inference.openvino_graph import OpenVINOGraph
 from inpaintlab.inference.photo import Photo, colour_of
-from inpaintlab.inference.weights import read_weights
+from inpaintlab.inference.weights import is_graph, read_weights
 from inpaintlab.layers.gpu import require_working
 from inpaintlab.layers.precision import resolve_precision
 from inpaintlab.masks.combining import hole_ratio
@@ -51,9 +51,9 @@ def load(
         max_size: the longest side at which the generator is run. By default the model says how far it holds up.
         runtime: what runs an exported graph: `onnxruntime`, which is the default, or `openvino`.
     """
-    if Path(run).suffix.lower() == ".onnx":
+    if is_graph(run):
         others = {"device": device, "precision": precision, "compile": compile, "allow_class": allow_class or None}
-        return _load_graph(Path(run).expanduser(), runtime, others | {"seed": seed, "max_size": max_size})
+        return _load_graph(Path(run).expanduser(), runtime, max_size, others | {"seed": seed})
     if runtime:
         raise InpaintlabError(f"The runtime {runtime} takes an .onnx file. `inpaintlab export` writes one.")
     if seed < 0:
@@ -70,17 +70,19 @@ def load(
     return Inpainter(Filler(generator, size, place, precision, compile, seed, max_size))
 
 
-def _load_graph(path: Path, runtime: str | None, options: dict[str, Any]) -> "Inpainter":
-    usual = {"device": ("cpu", "auto", torch.device("cpu")), "precision": ("fp32", "auto"), "max_size": (None,)}
+def _load_graph(path: Path, runtime: str | None, max_size: int | None, options: dict[str, Any]) -> "Inpainter":
+    usual = {"device": ("cpu", "auto", torch.device("cpu")), "precision": ("fp32", "auto")}
     if asked := [name for name, value in options.items() if value not in usual.get(name, (None, 0))]:
         raise InpaintlabError(f"{path} runs as it was exported, and on the CPU. Leave out {', '.join(asked)}.")
     if runtime not in (None, "onnxruntime", "openvino"):
         raise InpaintlabError(f"runtime is onnxruntime or openvino, not {runtime!r}")
     from inpaintlab.inference.onnx_graph import read_graph
 
-    graph, size = read_graph(path)
-    generator = OpenVINOGraph(path.read_bytes(), size) if runtime == "openvino" else graph
-    return Inpainter(Filler(generator, size, torch.device("cpu")))
+    graph = read_graph(path)
+    if max_size is not None and not graph.takes_any_size:
+        raise InpaintlabError(f"{path} runs at the size that it was exported for. Leave out max_size.")
+    generator = OpenVINOGraph(path.read_bytes(), graph) if runtime == "openvino" else graph
+    return Inpainter(Filler(generator, graph.size, torch.device("cpu"), max_size=max_size))
 
 
 class Inpainter:
@@ -123,8 +125,8 @@ class Inpainter:
     ) -> Any:
         """Returns the same kind of picture. A path gives a PIL image or, for deep colour, a uint16 array.
 
-        Arrays are (H, W) or (H, W, C); tensors are (H, W), (C, H, W) or (B, C, H, W). Values are uint8,
-        uint16, or floats in [0, 1]. A mask is any of these, and may be one for a whole batch.
+        Arrays are (H, W) or (H, W, C), and tensors (H, W) or (C, H, W). A batch of either is (B, C, H, W) or
+        (B, H, W, C). Values are uint8, uint16, or floats in [0, 1]. A mask is any of these, and may serve a batch.
         `hole` and `labels` say what in the mask is the hole, as `predict`'s options do.
         `value_range` names the values that stand for black and white in a picture of more than 8 bits.
         """
@@ -136,27 +138,28 @@ class Inpainter:
             if isinstance(image, Image.Image) and 8 < photo.bits < 16:  # Pillow holds a 12-bit TIFF as 0 to 4095.
                 photo.pixels[:] = rescaled(photo.pixels, WHITE, 2**photo.bits - 1)
             return photo.image() if photo.fits_pillow() else photo.stored()
-        if isinstance(image, np.ndarray):
-            pixels = image.copy()
-            self._fill_arrays([pixels], [mask], rule, dilate, value_range)
-            return pixels
-        if not isinstance(image, torch.Tensor) or not 2 <= image.ndim <= 4:
-            raise InpaintlabError("An image is a path, a PIL image, an array, or a tensor of 2 to 4 dimensions")
-        values = to_numpy(image).copy()
-        batch = np.moveaxis(values[(None,) * (4 - values.ndim)], 1, -1)
+        is_tensor = isinstance(image, torch.Tensor)
+        if not (is_tensor or isinstance(image, np.ndarray)) or not 2 <= image.ndim <= 4:
+            raise InpaintlabError("An image is a path, a PIL image, or an array or a tensor of 2 to 4 dimensions")
+        values = (to_numpy(image) if is_tensor else image).copy()
+        batch = values[None, ..., None] if values.ndim == 2 else values[(None,) * (4 - values.ndim)]
+        if values.ndim > 2 and batch.shape[1] <= 4 and (is_tensor or (values.ndim == 4 and batch.shape[3] > 4)):
+            batch = np.moveaxis(batch, 1, -1)
         one_each = image.ndim == 4 and getattr(mask, "ndim", 0) > 2 and len(mask) == len(batch)
-        self._fill_arrays(list(batch), list(mask) if one_each else [mask] * len(batch), rule, dilate, value_range)
-        return torch.from_numpy(values).to(image.device, image.dtype)
+        masks = list(mask) if one_each else [mask] * len(batch)
+        if is_tensor and batch.shape[1:] == values.shape[-3:]:  # Its channels come last, as those of its masks may.
+            masks = [each[..., 0] if np.shape(each) == (*batch.shape[1:3], 1) else each for each in masks]
+        self._fill_arrays(list(batch), masks, rule, dilate, value_range)
+        return torch.from_numpy(values).to(image.device, image.dtype) if is_tensor else values
 
     def _fill_arrays(
         self, arrays: list[NDArray], masks: list[Any], rule: MaskRule, dilate: int, value_range: ValueRange
     ) -> None:
         jobs = []
-        for array, mask in zip(arrays, masks):
-            pixels = array[..., None] if array.ndim == 2 else array
-            if pixels.ndim != 3 or not 1 <= pixels.shape[2] <= 4 or not pixels.size:
+        for pixels, mask in zip(arrays, masks):
+            if not 1 <= pixels.shape[2] <= 4 or not pixels.size:
                 raise InpaintlabError(
-                    f"Expected (H, W, C) arrays or (C, H, W) tensors of 1 to 4 channels: {array.shape}"
+                    f"Expected (H, W, C) arrays or (C, H, W) tensors of 1 to 4 channels: {pixels.shape}"
                 )
             if pixels.dtype not in (np.uint8, np.uint16) and pixels.dtype.kind != "f":
                 raise InpaintlabError(f"An image holds uint8, uint16 or floats, not {pixels.dtype}")

@@ -1,6 +1,5 @@
 """The files in which LaMa's authors publish their models: `config.yaml` beside `models/best.ckpt`, often zipped."""
 
-import io
 import zipfile
 from pathlib import Path
 from typing import Any
@@ -11,13 +10,12 @@ from torch import Tensor
 
 from inpaintlab.errors import InpaintlabError
 from inpaintlab.generators.lama import LaMa
-from inpaintlab.inference.foreign_checkpoint import read_state_dict
+from inpaintlab.inference.foreign_checkpoint import ZIP, open_zip, read_foreign_tensors
 from inpaintlab.inference.weights import Architecture, misfits, require_size
 from inpaintlab.storage.records import abridge, flatten
 
-MAX_BYTES = 4 * 2**30  # Big LaMa's checkpoint has 0.4 GB.
 TRAINING_SIZE = 256
-ZIP = b"PK"
+PREFIX = "generator.model."
 NORM = ("weight", "bias", "running_mean", "running_var")
 # Options that change what the generator computes and leave no trace in its tensors.
 ASSUMED = {"add_out_act": "sigmoid", "padding_type": "reflect", "fft_norm": "ortho", "spatial_scale_factor": None}
@@ -32,9 +30,9 @@ def read_lama(source: Path) -> tuple[LaMa, Architecture]:
         checkpoint = _find_checkpoint(source)
         size = _training_size(checkpoint)
         with checkpoint.open("rb") as file:
-            content = file.read()
-        is_zip = content.startswith(ZIP)
-        theirs = read_state_dict(_opened(io.BytesIO(content), checkpoint) if is_zip else content, "generator.model.")
+            found = read_foreign_tensors(file.read(), checkpoint)
+        named = {name.removeprefix("state_dict."): tensor for name, tensor in found.items()}
+        theirs = {name.removeprefix(PREFIX): tensor for name, tensor in named.items() if name.startswith(PREFIX)}
     except InpaintlabError:
         raise
     except Exception as error:  # On a damaged file, zip, pickle and YAML raise errors of nearly any type.
@@ -55,15 +53,6 @@ def read_lama(source: Path) -> tuple[LaMa, Architecture]:
     return generator, Architecture("inpaintlab.generators.lama.LaMa", arguments, size)
 
 
-def _opened(source: Any, name: object) -> zipfile.ZipFile:
-    archive = zipfile.ZipFile(source)
-    if sum(member.file_size for member in archive.infolist()) > MAX_BYTES:
-        raise InpaintlabError(f"{name} unpacks to more than the limit of {MAX_BYTES // 2**30} GB")
-    if any(member.endswith("/constants.pkl") for member in archive.namelist()):
-        raise InpaintlabError(f"{name} is a TorchScript program. Convert the authors' zip or their best.ckpt.")
-    return archive
-
-
 def _find_checkpoint(source: Path) -> Place:
     found: list[Place]
     if source.is_dir():
@@ -72,7 +61,7 @@ def _find_checkpoint(source: Path) -> Place:
         with source.open("rb") as file:
             if file.read(len(ZIP)) != ZIP:
                 return source
-        archive = _opened(source, source)
+        archive = open_zip(source, source)
         if any(name.endswith("/data.pkl") for name in archive.namelist()):
             return source
         found = [zipfile.Path(archive, name) for name in archive.namelist() if name.endswith(".ckpt")]

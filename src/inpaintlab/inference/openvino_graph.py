@@ -2,13 +2,17 @@
 
 import sys
 from types import ModuleType
+from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor, nn
 
 from inpaintlab.errors import InpaintlabError
-from inpaintlab.images.sizes import Size, sides
+from inpaintlab.images.sizes import sides
 from inpaintlab.progress import waiting
+
+if TYPE_CHECKING:
+    from inpaintlab.inference.onnx_graph import Graph
 
 
 def _import_openvino() -> ModuleType:
@@ -25,8 +29,11 @@ def _import_openvino() -> ModuleType:
 
 
 class OpenVINOGraph(nn.Module):
-    def __init__(self, content: bytes, size: Size) -> None:
+    def __init__(self, content: bytes, graph: "Graph") -> None:
         super().__init__()
+        for name in ("takes_fine_detail", "largest_scale", "size_multiple"):
+            setattr(self, name, getattr(graph, name))
+        size = (-1, -1) if graph.takes_any_size else sides(graph.size)
         # Its own choice, bf16 where the CPU has it, would round NDMAL's sampling positions to whole pixels.
         options = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": torch.get_num_threads()}
         options["ENABLE_CPU_PINNING"] = False  # Two jobs would be pinned to the same cores.
@@ -34,7 +41,7 @@ class OpenVINOGraph(nn.Module):
             core = _import_openvino().Core()
             try:
                 model = core.read_model(content)
-                model.reshape({"image": [1, 3, *sides(size)], "mask": [1, 1, *sides(size)]})
+                model.reshape({"image": [1, 3, *size], "mask": [1, 1, *size]})
                 self.compiled = core.compile_model(model, "CPU", options)
             except Exception as error:  # OpenVINO's share no base class.
                 raise InpaintlabError(f"OpenVINO cannot run this graph: {error}") from error

@@ -1,6 +1,6 @@
 """A photo opened for filling, which goes back to an image with all that it came with."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -10,8 +10,11 @@ from PIL import Image, JpegImagePlugin
 
 from inpaintlab.images.decoding import opened, require_one_picture, turn_of
 from inpaintlab.images.depth import WHITE, Samples, deep_colour, deep_grey
+from inpaintlab.images.formats import MAX_PIXELS
 from inpaintlab.images.holes import Hole
 from inpaintlab.inference.metadata import georeference_of, kept_info
+
+Margins = tuple[int, int, int, int]  # Left, top, right and bottom, in pixels.
 
 MODES = ("L", "LA", "RGB", "RGBA", "CMYK")
 # Their further frames are previews, depth maps or layers. The one that Pillow opens is the photo.
@@ -64,6 +67,17 @@ class Photo:
         """Views of the channels to fill. Ink is filled as one colour picture and one grey one."""
         black = [(self.pixels[..., 3:], hole)] if self.mode == "CMYK" else []
         return [(colour_of(self.pixels), hole), *black]
+
+    def extended(self, margins: Margins, hole: Hole) -> tuple["Photo", Hole]:
+        """The photo on a larger canvas, and its hole with the new margins added. Those are opaque."""
+        (left, top, right, bottom), (height, width) = margins, hole.shape
+        if self.georeference:
+            raise ValueError("extending it would move its georeference")
+        if (top + height + bottom) * (left + width + right) > MAX_PIXELS:
+            raise ValueError(f"extended, it would be over the limit of {MAX_PIXELS:,} pixels")
+        padding, white = ((top, bottom), (left, right)), np.iinfo(self.pixels.dtype).max
+        pixels = np.pad(self.pixels, (*padding, (0, 0)), constant_values=white)
+        return replace(self, pixels=pixels), np.pad(hole, padding, constant_values=True)
 
     def stored(self) -> NDArray:
         """The pixels as a file holds them."""

@@ -21,18 +21,20 @@ from inpaintlab.storage.records import abridge
 @dataclass(frozen=True)
 class Task:
     photo: Path
-    mask: Path
+    masks: tuple[Path, ...]  # They make one hole. A photo that is only extended has none.
     target: Path
 
 
 class Plan:
     """All that can be checked before a model is loaded is checked here."""
 
-    def __init__(self, images: Path, masks: Path, output: Path, format: str | None, pair: str | None) -> None:
-        for path in (images, masks):
+    def __init__(
+        self, images: Path, masks: Path | None, output: Path, format: str | None, pair: str | None, merge: bool = False
+    ) -> None:
+        for path in filter(None, (images, masks)):
             if not path.exists():
                 raise InpaintlabError(f"{path} does not exist")
-        self.output = output
+        self.output, self.merge = output, merge
         self.to_one_file = is_image_name(output.name) and not output.is_dir()
         self.suffix = self._suffix(images, format)
         self.may_be_tiff = not (self.to_one_file or format)  # For CMYK or a georeference, which PNG cannot hold.
@@ -41,24 +43,27 @@ class Plan:
 
         photos = self._photos(images, masks, pair) if _is_many(images) else None
         named = [(name, photos.folder / name) for name in photos.names()] if photos else [(images.name, images)]
-        self.inputs = {_real(path) for path in (masks, *(photo for _, photo in named))}
-        if sets := written_mask_sets(masks):  # Results are named as `evaluate predictions=` looks for them.
+        self.inputs = {_real(path) for path in (masks, *(photo for _, photo in named)) if path}
+        if masks and (sets := written_mask_sets(masks)):  # Results are named as `evaluate predictions=` looks for them.
             named = [(without_images_folder(name), photo) for name, photo in named]
             jobs = [
-                (photo, Match(f"{folder.name}/" * (len(sets) > 1) + match.name, match.path))
+                (photo, match._replace(name=f"{folder.name}/" * (len(sets) > 1) + match.name))
                 for folder in sets
                 for photo, match in self._paired(named, photos, folder, pair)
             ]
-        elif _is_many(masks):
+        elif masks and _is_many(masks):
             jobs = self._paired(named, photos, masks, pair)
-        elif pair:
-            raise InpaintlabError(f"--pair needs a folder or a list of masks, and {masks} is one mask for all")
+        elif pair or merge:
+            given = f", and {masks} is one mask for all" if masks else ""
+            raise InpaintlabError(f"--{'pair' if pair else 'merge'} needs a folder or a list of masks{given}")
         else:
-            jobs = [(photo, Match(name, masks)) for name, photo in named]
+            jobs = [(photo, Match(name, masks or photo)) for name, photo in named]
         if self.to_one_file and len(jobs) > 1:
-            raise InpaintlabError(f"{images} has {len(jobs)} masks, so the output must be a folder, not {output}")
+            raise InpaintlabError(
+                f"{images} has {len(jobs)} masks, so the output must be a folder, not {output}. --merge joins them."
+            )
         self.tasks = [
-            Task(photo, match.path, output if self.to_one_file else output / (stem + self.suffix))
+            Task(photo, match.paths if masks else (), output if self.to_one_file else output / (stem + self.suffix))
             for (photo, match), stem in zip(jobs, _output_stems([match.name for _, match in jobs]))
         ]
         for task in self.tasks:
@@ -76,13 +81,14 @@ class Plan:
             raise InpaintlabError(f"--format {format} does not agree with the output's name, {output}")
         return suffix
 
-    def _photos(self, images: Path, masks: Path, pair: str | None) -> Listing:
-        photos = without_results(self._without_results(list_images(images)).photos().without_masks_in(masks))
+    def _photos(self, images: Path, masks: Path | None, pair: str | None) -> Listing:
+        photos = self._without_results(list_images(images)).photos()
+        photos = without_results(photos.without_masks_in(masks) if masks else photos)
         if pair and len(photos):
             photos = NamePair(pair).photos(photos)
         if not len(photos):
             raise InpaintlabError(". ".join(filter(None, [f"{images} holds no photos", photos.skipped_note()])))
-        if _real(masks).is_relative_to(_real(photos.folder)):  # Those masks are used, not skipped.
+        if masks and _real(masks).is_relative_to(_real(photos.folder)):  # Those masks are used, not skipped.
             photos = replace(photos, left_out=tuple(item for item in photos.left_out if item[0] != "masks"))
         self.notes += filter(None, [photos.skipped_note()])
         return photos
@@ -100,14 +106,14 @@ class Plan:
         files = self._without_results(files) if not self.to_one_file else files
         paths = [files.folder / name for name in files.names()]
         self.inputs |= {_real(path) for path in paths if not (self.to_one_file and self._is_the_result(path))}
-        partners, jobs = Partners(files, "mask", pair, photos), []
+        partners, jobs = Partners(files, "mask", pair, photos, self.merge), []
         for name, photo in named:
             try:
                 jobs += [(photo, match) for match in partners.all_of(name, photo)]
             except InpaintlabError as error:
                 self.problems.append(str(error))
         if photos and jobs:
-            used = {match.path for _, match in jobs}
+            used = {path for _, match in jobs for path in match.paths}
             offered = NamePair(pair).masks(files) if pair else files.masks()
             offered = offered.select(~offered.lie_in(photos.folder))
             if unused := [name for name in offered.names() if files.folder / name not in used]:

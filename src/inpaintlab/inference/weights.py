@@ -16,19 +16,21 @@ import torch
 from safetensors import SafetensorError, safe_open
 from torch import Tensor, nn
 
-from inpaintlab.components import Component, target_of, targets_in
+from inpaintlab.components import PUBLISHED, Component, target_of, targets_in
 from inpaintlab.errors import InpaintlabError, naming
 from inpaintlab.features.pretrained import read_tensors
 from inpaintlab.images.sizes import Size, sides, size_label
 from inpaintlab.inference.known_answer import KnownAnswer, answer_of, difference_from
+from inpaintlab.inference.state_dicts import read_state_dict
 from inpaintlab.runs import migrate
 from inpaintlab.runs.folder import RunFolder
 from inpaintlab.storage.atomic import write_bytes
-from inpaintlab.storage.ownership import local_path
+from inpaintlab.storage.ownership import holds, local_path
 from inpaintlab.storage.records import FORMAT_VERSION, abridge, require_known_format
 from inpaintlab.storage.trust import Allowed, admit, quarantine, require_admitted
 
 MAX_IMAGE_SIZE = 4096
+SUFFIXES = (".ckpt", ".safetensors", ".pt", ".pth", ".pkl")
 HYDRAS_KEYS = ("_target_", "_args_", "_partial_", "_convert_", "_recursive_")
 
 
@@ -61,12 +63,12 @@ class Weights:
         return Weights(path, architecture, checkpoint["generator"], step, checkpoint.get("known_answer"))
 
     def digest(self) -> str:
-        """A digest of the values, whichever file holds them."""
-        summary = hashlib.sha256()
-        for name, tensor in sorted(self.tensors.items()):
-            values = tensor.view(torch.int16) if tensor.dtype == torch.bfloat16 else tensor
-            summary.update(f"{name}{list(tensor.shape)}".encode() + values.numpy(force=True).tobytes())
-        return summary.hexdigest()[:16]
+        return digest_of(self.tensors)
+
+    @property
+    def is_converted(self) -> bool:
+        """Whether `convert` wrote them. Trained weights have a step, or are from before known answers."""
+        return self.step is None and (bool(self.known_answer) or self.architecture.target.endswith(".lama.LaMa"))
 
     def misfit_message(self, wrong: list[str]) -> str:
         return (
@@ -112,6 +114,15 @@ class Weights:
         return f" The source that it was trained with is in {places}. To use that, put it first on PYTHONPATH." * bool(
             copies
         )
+
+
+def digest_of(tensors: Mapping[str, Tensor]) -> str:
+    """A digest of the values, whichever file holds them."""
+    summary = hashlib.sha256()
+    for name, tensor in sorted(tensors.items()):
+        values = tensor.view(torch.int16) if tensor.dtype == torch.bfloat16 else tensor
+        summary.update(f"{name}{list(tensor.shape)}".encode() + values.numpy(force=True).tobytes())
+    return summary.hexdigest()[:16]
 
 
 def _instantiate(node: Any) -> Any:
@@ -174,12 +185,36 @@ def read_checkpoint(path: Path) -> dict[str, Any]:
     return checkpoint | {key: quarantine(checkpoint[key], path) for key in ("hyper_parameters",) if key in checkpoint}
 
 
+def is_graph(source: object) -> bool:
+    return str(source).lower().endswith(".onnx")
+
+
+def is_foreign(path: Path) -> bool:
+    """Whether a file lacks the marks of our weights files and checkpoints. A damaged one is taken for ours."""
+    try:
+        if path.suffix == ".safetensors":
+            with safe_open(path, "pt") as file:
+                return not {"inpaintlab", "format_version"} & set(file.metadata() or ())
+        if not zipfile.is_zipfile(path):
+            return not is_graph(path) and not holds(path, b"/data.pkl")
+        with zipfile.ZipFile(path) as archive, archive.open(archive.namelist()[0]) as index:
+            return b"format_version" not in (start := index.read(2**26)) or b"architecture" not in start
+    except (SafetensorError, zipfile.BadZipFile, OSError, EOFError, LookupError, ValueError, RuntimeError):
+        return False
+
+
 def read_weights(source: str | Path) -> Weights:
     """Read a run folder's weights, a checkpoint, a weights file or a Hugging Face repository."""
-    path = _locate(source)
-    if path.suffix.lower() == ".onnx":
+    path = locate(source)
+    if is_graph(path):
         raise InpaintlabError(
-            f"{path} is an exported graph, which only `predict` and `load` run. Name its run or weights."
+            f"{path} is an exported graph, which only `predict`, `load` and `evaluate` run. Name its run or weights."
+        )
+    if is_foreign(path):
+        read_state_dict(path)  # It says so if the file is damaged.
+        raise InpaintlabError(
+            f"{path} was not written by inpaintlab, so it does not say which model it is for. "
+            f"Convert it first: inpaintlab convert weights {path} model=NAME image_size=256 -o NEW.safetensors"
         )
     try:
         if path.suffix != ".safetensors":
@@ -193,7 +228,8 @@ def read_weights(source: str | Path) -> Weights:
         raise InpaintlabError(f"{path} is damaged or truncated: {error}") from error
 
 
-def _locate(source: str | Path) -> Path:
+def locate(source: str | Path) -> Path:
+    """The file that a run folder, a published model's name or a repository stands for."""
     path = local_path(source)
     weights = RunFolder(path).weights
     if path.is_dir():
@@ -202,9 +238,13 @@ def _locate(source: str | Path) -> Path:
         return weights
     if path.exists():
         return path
+    if source in PUBLISHED:
+        from inpaintlab.inference.published import published_weights
+
+        return published_weights(str(source))
     # A mistyped local path, such as runs/typo, must not be sent to the Hub.
     named_like_a_repository = re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", str(source)) and not path.parent.exists()
-    if not isinstance(source, str) or not named_like_a_repository or path.suffix in (".ckpt", ".safetensors"):
+    if not isinstance(source, str) or not named_like_a_repository or path.suffix in SUFFIXES:
         raise InpaintlabError(f"{source} does not exist")
     from huggingface_hub import hf_hub_download
 

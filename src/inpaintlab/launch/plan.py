@@ -230,7 +230,8 @@ class Planner:
     def sources_of(self, spec: JobSpec) -> Sources:
         """The source of the plug-ins that a job's settings name or allow."""
         allowed = spec.settings.allow_class or []
-        targets = targets_in(spec.settings.model_dump())
+        # An inpainter that was passed from Python has only a name there.
+        targets = targets_in(spec.settings.model_dump(exclude={"inpainter"} if self._callbacks else None))
         return self._code.sources([*targets, *(allowed.split(",") if isinstance(allowed, str) else allowed)])
 
     def _count_images(self, dataset: Component) -> int:

@@ -4,13 +4,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 import yaml
 from pydantic import AfterValidator, Field, ValidationError
 
 from inpaintlab.components import targets_in
 from inpaintlab.config.composer import CONF
+from inpaintlab.config.fields import Baseline
 from inpaintlab.config.overrides import Overrides, key_of, parse, quote, read_overrides
 from inpaintlab.config.schema import Strict, Train, is_operational
 from inpaintlab.errors import InpaintlabError
@@ -45,7 +46,7 @@ class Study(Strict):
     question: str
     overrides: Words = Field(default_factory=list)
     grids: list[Grid]
-    baselines: list[Literal["telea", "navier_stokes", "mean"]] = Field(default_factory=list)
+    baselines: list[Baseline] = Field(default_factory=list)
     paper: list[str] = Field(default_factory=list)
     example: bool = False  # Ends with a photo, a mask and the `predict` command that fills it.
 

@@ -48,6 +48,11 @@ def _cause(error: BaseException) -> str:
     return complaint[1] if complaint else f"{type(error).__name__}: {str(error).strip()}".splitlines()[0]
 
 
+def is_exporting() -> bool:
+    """Whether the present pass is being recorded, for ONNX or for TorchScript."""
+    return torch.compiler.is_exporting() or torch.jit.is_tracing()
+
+
 def compiles_everything(device: torch.device) -> bool:
     """On a CPU, the discriminator and the losses are convolutions that would take minutes to compile for no gain."""
     return device.type != "cpu"

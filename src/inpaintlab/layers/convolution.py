@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from torch.overrides import BaseTorchFunctionMode
 
 from inpaintlab.layers import winograd
+from inpaintlab.layers.compiling import is_exporting
 from inpaintlab.layers.layout import to_maps, to_tokens
 
 HAS_ONLY_AVX2 = torch.backends.cpu.get_cpu_capability() == "AVX2"
@@ -25,7 +26,7 @@ def is_cpu_fp32(x: Tensor) -> bool:
 
 
 def _prefers_products(x: Tensor, kernel: Tensor) -> bool:
-    if not (HAS_ONLY_AVX2 and is_cpu_fp32(x)) or torch.compiler.is_exporting():
+    if not (HAS_ONLY_AVX2 and is_cpu_fp32(x)) or is_exporting():
         return False
     if torch.overrides.has_torch_function((x,)):  # A mode, such as R1's, expects to see torch's own convolution.
         return False

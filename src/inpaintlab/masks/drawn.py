@@ -130,6 +130,25 @@ class LaMa(_Regime):
                 start = end
 
 
+class Border:
+    """Bands along one to four sides of the image, for outpainting. Each takes a share `widths` of the image."""
+
+    def __init__(self, widths: Sequence[float] = (0.05, 0.25)) -> None:
+        if len(widths) != 2 or not 0 < widths[0] <= widths[1] < 0.5:
+            raise InpaintlabError(f"mask.widths is [low,high], above 0 and below 0.5, not {list(widths)}")
+        self.widths = widths
+
+    def __call__(self, height: int, width: int, rng: np.random.Generator) -> Hole:
+        is_chosen = rng.permutation(4) <= rng.integers(4)
+        depths = (
+            np.ceil(rng.uniform(self.widths[0], self.widths[1], 4) * [height, height, width, width]).astype(int)
+            * is_chosen
+        )
+        hole = np.ones((height, width), bool)
+        hole[depths[0] : height - depths[1], depths[2] : width - depths[3]] = False
+        return hole
+
+
 class Centre:
     """A centred rectangle of half the height and half the width."""
 

@@ -17,6 +17,7 @@ class MaskFolder:
     """Draws a file at random or, if `paired`, takes the one named like the image.
 
     `root` is a folder or a list. `hole` and `labels` are a `MaskRule`'s, and `pair` is a `NamePair`'s text.
+    With `merge`, all of an image's masks make one hole.
     `within` lists the subfolders in which a published set keeps these masks; the first that exists is used.
     """
 
@@ -28,15 +29,17 @@ class MaskFolder:
         within: list[str] | None = None,
         labels: Labels = None,
         pair: str | None = None,
+        merge: bool | None = None,
     ) -> None:
         self.rule = MaskRule.of(hole, labels)
-        if pair and not paired:
-            raise InpaintlabError("mask.pair says how masks are paired, so it needs mask.paired=true")
+        if (pair or merge) and not paired:
+            key = "pair" if pair else "merge"
+            raise InpaintlabError(f"mask.{key} says how masks are paired, so it needs mask.paired=true")
         folders = (Path(root, name) for name in within or [])
         source = next((folder for folder in folders if folder.is_dir()), Path(root))
         images = list_images(source, masks=True)
         self.files = NamePair(pair).masks(images) if pair else images.masks()
-        self.paired, self.pair = paired, pair
+        self.paired, self.pair, self.merge = paired, pair, bool(merge)
         self._source, self._images = source, images
 
     def _draw_file(self, rng: np.random.Generator) -> Path:
@@ -49,7 +52,7 @@ class MaskFolder:
         """The masks for one side of a split: its own subfolder where there is one."""
         folder = self._source / split
         has_its_own = split and split.lower() not in IMAGES_FOLDERS and folder.is_dir()
-        return Partners(list_images(folder) if has_its_own else self._images, "mask", self.pair, photos)
+        return Partners(list_images(folder) if has_its_own else self._images, "mask", self.pair, photos, self.merge)
 
 
 class NvidiaTrain(MaskFolder):

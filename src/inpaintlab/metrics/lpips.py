@@ -12,6 +12,7 @@ from inpaintlab.features.classifiers import LayerFeatures
 from inpaintlab.features.pretrained import Files, read_tensors
 from inpaintlab.layers.layout import to_tokens
 from inpaintlab.metrics.tiles import tiles
+from inpaintlab.progress import bar
 
 VGG_MARGIN = 96  # pixels: what relu5_3 sees beyond its own 16
 BACKBONES = {
@@ -38,10 +39,10 @@ class LPIPS(nn.Module):
         if not self.is_tiled:
             return torch.stack([distances.mean((1, 2)) for distances in self._distances(output, target)]).sum(0)
         total, (height, width) = output.new_zeros(len(output)), output.shape[2:]
-        for tile in tiles(output, VGG_MARGIN):
+        # Most of a large photo is far from any hole.
+        changed = [tile for tile in tiles(output, VGG_MARGIN) if not torch.equal(tile.cut(output), tile.cut(target))]
+        for tile in bar(changed, "LPIPS", unit="tile") if len(changed) > 1 else changed:
             both = tile.cut(output), tile.cut(target)
-            if torch.equal(*both):  # Most of a large photo is far from any hole.
-                continue
             for level, distances in enumerate(self._distances(*both)):
                 total += tile.trim(distances, 2**level).sum((1, 2)) / ((height >> level) * (width >> level))
         return total

@@ -6,7 +6,7 @@ from itertools import product
 
 from torch import Tensor
 
-SIDE = 512  # A multiple of every network's stride.
+SIDE = 384  # A multiple of every network's stride.
 
 
 @dataclass(frozen=True)

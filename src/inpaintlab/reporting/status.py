@@ -1,13 +1,16 @@
 """`inpaintlab status`: where each cell stands."""
 
+import math
 import os
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from inpaintlab.config.schema import Train
 from inpaintlab.errors import InpaintlabError
+from inpaintlab.metrics import names
 from inpaintlab.reporting.gather import find_folders
 from inpaintlab.reporting.variation import as_overrides, varied
 from inpaintlab.runs.folder import RunFolder
@@ -22,30 +25,74 @@ KILLED = "Its process ended without a word, as when a scheduler or the kernel ki
 
 @dataclass
 class Cell:
+    """One run or evaluation. `score` is its test's or its latest validation's, and `best_score` that of best.ckpt."""
+
     folder: Path
     state: str = "missing"
-    step: str = ""
-    score: str = ""
+    step: int | None = None
+    metric: str | None = None
+    higher_is_better: bool = True
+    score: float | None = None
+    best_step: int | None = None
+    best_score: float | None = None
     reason: str = ""
     settings: Train | None = None
 
+    @property
+    def name(self) -> str:
+        return (self.settings and self.settings.name) or ""
 
-def status_text(roots: Sequence[Path]) -> str:
+
+def read_cells(roots: Sequence[Path], sort: str | None = None) -> list[Cell]:
+    """Read every cell under the roots. `sort` is best, score, name, state or step. Cells without a value come last."""
     cells = [_read(RunFolder(path)) for path in find_folders(roots)]
+    metrics = sorted({str(cell.metric) for cell in cells if cell.score is not None})
+    if sort in ("best", "score") and len(metrics) > 1:
+        raise InpaintlabError(f"These cells are judged by {' and '.join(metrics)}, so their scores cannot be sorted")
+
+    def rank(cell: Cell) -> Any:
+        if sort in ("name", "state"):
+            return (cell.name or cell.folder.name) if sort == "name" else cell.state
+        value = cell.step if sort == "step" else cell.best_score if sort == "best" else cell.score
+        return math.inf if value is None else -value if cell.higher_is_better or sort == "step" else value
+
+    return sorted(cells, key=rank) if sort else cells
+
+
+def _swept(cells: Sequence[Cell]) -> dict[Path, dict[str, Any]]:
     runs = {cell.folder: cell.settings for cell in cells if cell.settings}
-    swept = dict(zip(runs, varied(list(runs.values()))))
+    return dict(zip(runs, varied(list(runs.values()))))
+
+
+def as_records(cells: Sequence[Cell]) -> list[dict[str, Any]]:
+    """The cells as plain values, for JSON."""
+    swept, facts = _swept(cells), ("state", "step", "metric", "score", "best_step", "best_score")
+    return [
+        {"folder": str(cell.folder), "name": cell.name or None, "swept": swept.get(cell.folder, {})}
+        | {key: getattr(cell, key) for key in facts}
+        | {key: getattr(cell.settings, key, None) for key in ("steps", "notes")}
+        | {"reason": cell.reason or None}
+        for cell in cells
+    ]
+
+
+def status_text(cells: Sequence[Cell]) -> str:
+    swept = _swept(cells)
     base = Path(os.path.commonpath([cell.folder.parent for cell in cells]))
     columns: dict[str, list[str]] = {
         "cell": [str(cell.folder.relative_to(base)) for cell in cells],
-        "name": [(cell.settings and cell.settings.name) or "" for cell in cells],
+        "name": [cell.name for cell in cells],
         "swept": [as_overrides(swept.get(cell.folder, {})) for cell in cells],
         "state": [cell.state for cell in cells],
-        "step": [cell.step for cell in cells],
-        "score": [cell.score for cell in cells],
+        "step": [f"{cell.step}/{cell.settings.steps}" if cell.settings else "" for cell in cells],
+        "score": ["" if cell.score is None else f"{cell.metric} {cell.score:.4g}" for cell in cells],
+        "best": ["" if cell.best_score is None else f"{cell.best_score:.4g} at {cell.best_step}" for cell in cells],
         "notes": [" ".join(((cell.settings and cell.settings.notes) or "").split()) for cell in cells],
         "reason": [cell.reason for cell in cells],
     }
-    shown = [[title, *texts] for title, texts in columns.items() if any(texts) or title not in ("name", "notes")]
+    shown = [
+        [title, *texts] for title, texts in columns.items() if any(texts) or title not in ("name", "best", "notes")
+    ]
     widths = [max(map(len, column)) for column in shown]
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in zip(*shown))
 
@@ -57,7 +104,8 @@ def _read(folder: RunFolder) -> Cell:
             _read_run(folder, cell)
         elif folder.results.exists():  # An evaluation
             metric = next(iter(read_record(folder.results)["metrics"]))
-            cell.state, cell.score = "finished", _score(folder, metric)
+            cell.state, cell.metric, cell.score = "finished", metric, final_score(folder, metric)
+            cell.higher_is_better = metric in names.HIGHER_IS_BETTER
         elif folder.path.is_file():
             read_record(folder.path)  # A study's list that could not be read.
         elif folder.status().state != "missing":
@@ -84,9 +132,10 @@ def _read_run(folder: RunFolder, cell: Cell) -> None:
         cell.reason = lines[-1] if lines[0].startswith("Traceback") else " ".join(line.strip() for line in lines)
     elif cell.state == "damaged":
         cell.reason = "status.json cannot be read. The same command mends it."
-    cell.step, cell.score = f"{step}/{settings.steps}", _score(folder, settings.monitor)
-
-
-def _score(folder: RunFolder, metric: str) -> str:
-    score = final_score(folder, metric)
-    return "" if score is None else f"{metric} {score:.4g}"
+    extra = (settings.protocol.extra_metrics or {}).get(settings.monitor)
+    cell.higher_is_better = extra.higher_is_better if extra else settings.monitor in names.HIGHER_IS_BETTER
+    cell.step, cell.metric, cell.score = step, settings.monitor, final_score(folder, settings.monitor)
+    with suppress(InpaintlabError, KeyError, ValueError, TypeError):
+        rows = (row for row in read_table(folder.path / "metrics.csv") if int(row["step"]) == status.best_step)
+        for score in filter(None, (names.value_of(settings.monitor, row, "val/") for row in rows)):
+            cell.best_step, cell.best_score = status.best_step, float(score)

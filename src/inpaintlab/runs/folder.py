@@ -171,10 +171,12 @@ class RunFolder:
 
     def require_usable(self, callbacks: Iterable[str]) -> None:
         """Raise if a run would replace somebody else's file here. Other files do no harm."""
-        status = self.path / "status.json"
+        status, identity = self.path / "status.json", self.path / "identity.json"
+        # The files are listed first, since another sweep may be beginning this run. It writes identity.json first.
+        files = [path for path in (self.config, status, *self.run_files(callbacks)) if os.path.lexists(path)]
         is_ours = self.is_run() or holds(status, b'"format_version"', b'"state"', b'"step"')
-        files = [self.config, status, *self.run_files(callbacks)]
-        if holds(self.log) and not self.log.stat().st_size:  # The shell has just made it for this command's output.
+        is_ours = is_ours or holds(identity, b'"format_version"', b'"pinned"', b'"limits"')
+        if self.log in files and holds(self.log) and not self.log.stat().st_size:  # The shell made it for our output.
             files.remove(self.log)
         require_replaceable(files, is_ours, "run_dir")
 

@@ -61,7 +61,7 @@ class RunIdentity(BaseModel, frozen=True):
     @cached_property
     def places(self) -> Flat:
         """The paths of the inputs, which are known by their contents and may move."""
-        components = components_in(self.settings.model_dump(include={"mask", "protocol"}))
+        components = components_in(self.settings.model_dump(include={"mask", "avoided_masks", "protocol"}))
         masks = [f"{key}.{name}" for key, component in components for name in path_arguments(target_of(component))]
         return {key: path for key, path in self._flat.items() if key in ("init_from", *DATASET_PLACES, *masks)}
 
@@ -115,7 +115,12 @@ def code_components(settings: Train) -> dict[str, Component]:
     """The components whose code decides a run's result, by their key. A dataset is known by its images instead."""
     protocol = settings.protocol
     found: dict[str, Mapping[str, Any] | None] = {"model": settings.generator, "optimizer": settings.optimizer}
-    found |= {"schedule": settings.schedule, "mask": settings.mask, "augment": settings.augment}
+    found |= {
+        "module": settings.module,
+        "schedule": settings.schedule,
+        "mask": settings.mask,
+        "augment": settings.augment,
+    }
     found |= {f"losses.{name}": term.component for name, term in settings.losses.items() if term.weight}
     found |= {f"protocol.masks.{name}": masks for name, masks in protocol.masks.items()}
     found |= {f"protocol.extra_metrics.{name}": each.component for name, each in (protocol.extra_metrics or {}).items()}

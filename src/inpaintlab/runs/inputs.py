@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import lru_cache
+from itertools import product
 from pathlib import Path
 
 from inpaintlab.builders import build_dataset, mask_sampler, torch_split
@@ -14,7 +15,8 @@ from inpaintlab.data.splits import Split
 from inpaintlab.data.training_images import TrainingImages
 from inpaintlab.errors import InpaintlabError
 from inpaintlab.images.contents import contents_id, file_digests
-from inpaintlab.inference.weights import Weights, read_weights
+from inpaintlab.inference.state_dicts import read_state_dict
+from inpaintlab.inference.weights import Weights, digest_of, is_foreign, locate, read_weights
 from inpaintlab.masks import MaskFolder
 from inpaintlab.masks.combining import regimes_of
 from inpaintlab.runs import migrate
@@ -36,19 +38,20 @@ def root_of(component: Component) -> Path | None:
 
 def open_dataset(settings: Train) -> Split:
     """The split of a training job, whose photos must not be mixed with its masks."""
-    split, masks = build_dataset(settings.dataset), root_of(settings.mask)
-    for photos in (split.listed_train, split.val):
+    split = build_dataset(settings.dataset)
+    roots = {"mask.root": root_of(settings.mask), "mask.avoid": root_of(settings.avoided_masks or {})}
+    for (key, masks), photos in product(roots.items(), (split.listed_train, split.val)):
         if masks and len(photos.without_masks_in(masks)) < len(photos):
-            raise InpaintlabError(
-                f"mask.root lies inside {photos.folder}, so its images would count as photos. Move it."
-            )
+            raise InpaintlabError(f"{key} lies inside {photos.folder}, so its images would count as photos. Move it.")
     return split
 
 
 def mask_folders(settings: Train | Evaluate) -> dict[str, list[MaskFolder]]:
     """The sets of mask files behind the training masks and the protocol's, by their key."""
     protocol = settings.protocol
-    components = {"mask": settings.mask if isinstance(settings, Train) else None}
+    components: dict[str, Component | None] = {}
+    if isinstance(settings, Train):
+        components |= {"mask": settings.mask, "avoided_masks": settings.avoided_masks}
     components["protocol.own_masks"] = protocol.own_masks if isinstance(protocol.own_masks, dict) else None
     components |= {f"protocol.masks.{name}": component for name, component in protocol.masks.items()}
     regimes = {key: regimes_of(mask_sampler(component)) for key, component in components.items() if component}
@@ -117,7 +120,9 @@ def changed_masks(folder: RunFolder, run: Run, job: RunIdentity) -> Iterator[tup
     """For each set of masks whose files are not the run's, its key and a message."""
 
     def roots(of: RunIdentity) -> dict[str, str]:
-        return {key: path for key, path in of.places.items() if key.startswith(("mask.", "protocol."))}
+        return {
+            key: path for key, path in of.places.items() if key.startswith(("mask.", "avoided_masks.", "protocol."))
+        }
 
     def have_same_files() -> bool:
         admitted = admit(run.settings.model_dump(), job.settings.allow_class, folder.config)
@@ -157,7 +162,7 @@ def weights_digest(source: str) -> str:
 
 @lru_cache(maxsize=4096)
 def _weights_digest(source: str, changed_at: int | None) -> str:
-    return read_weights(source).digest()
+    return digest_of(read_state_dict(path)) if is_foreign(path := locate(source)) else read_weights(path).digest()
 
 
 def has_same_inputs(folder: RunFolder, run: Run, job: RunIdentity, thorough: bool = False) -> bool:

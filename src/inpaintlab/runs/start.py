@@ -2,6 +2,7 @@
 
 import logging
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -10,12 +11,11 @@ from inpaintlab.data.recorded import RecordedSplit
 from inpaintlab.data.splits import Split
 from inpaintlab.data.training_images import TrainingImages
 from inpaintlab.images.formats import SUFFIXES
-from inpaintlab.inference.weights import Weights
 from inpaintlab.runs import inputs
 from inpaintlab.runs.folder import RESULT_FILES, RunFolder
 from inpaintlab.runs.outcome import keep_sources
 from inpaintlab.runs.provenance import plug_ins, provenance
-from inpaintlab.runs.record import Run
+from inpaintlab.runs.record import Model, Run
 from inpaintlab.runs.resume import Resumed
 from inpaintlab.spec import JobSpec
 from inpaintlab.storage.atomic import write_json
@@ -29,7 +29,7 @@ def record_start(
     spec: JobSpec,
     split: Split,
     resumed: Resumed | None,
-    start: Weights | None,
+    start: Model | None,
     pretrained: dict[str, str],
     step: int,
     device: torch.device,
@@ -42,9 +42,8 @@ def record_start(
     if resumed:
         run, earlier = resumed.run, inputs.training_images(folder, settings.dataset)
     else:
-        model = inputs.model_of(start) if start else None
-        run = Run(**dict(spec.identity), masks=inputs.mask_digests(settings), start=model)
-        earlier = inputs.training_images(RunFolder.around(start.path), settings.dataset) if start else None
+        run = Run(**dict(spec.identity), masks=inputs.mask_digests(settings), start=start)
+        earlier = inputs.training_images(RunFolder.around(Path(start.source)), settings.dataset) if start else None
 
     if has_trained and folder.results.exists():  # They are another test's, of the same weights.
         log.info(f"The earlier results are set aside in {folder.set_aside(matching(folder.path, RESULT_FILES))}")

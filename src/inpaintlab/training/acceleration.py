@@ -37,7 +37,7 @@ class Acceleration:
         if settings.cuda_graphs is True and any((settings.discriminator_augment or {}).values()):
             raise InpaintlabError("cuda_graphs=true would replay one draw of discriminator_augment in every step")
         # A replay skips all Python, so a part that counts its calls or draws from NumPy would be silently wrong.
-        parts = {"model", "discriminator", "discriminator_augment", "adversarial", "losses"}
+        parts = {"module", "model", "discriminator", "discriminator_augment", "adversarial", "losses"}
         plug_ins = [target for target in targets_in(settings.model_dump(include=parts)) if target not in BUILT_IN]
         are_safe = (getattr(find_class(target), "supports_cuda_graphs", False) for target in plug_ins)
         can_replay = on_gpu and not is_watched and all(are_safe)

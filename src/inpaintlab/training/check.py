@@ -23,7 +23,7 @@ from inpaintlab.spec import JobSpec
 from inpaintlab.storage.ownership import require_replaceable
 from inpaintlab.storage.records import digest
 from inpaintlab.training.hardware import machine_problems
-from inpaintlab.training.preflight import Check, Preflight
+from inpaintlab.training.preflight import RESTORES, Check, Preflight
 
 SHEET_SIDE = 6
 MASKS_DRAWN = 500
@@ -84,6 +84,8 @@ def _audits(preflight: Preflight, folder: Path) -> Iterator[Check]:
 
     def masks() -> list[str]:
         preflight.data.setup("fit")
+        if preflight.data.training_set.paired and not settings.avoided_masks:
+            print(RESTORES)
         return _look_at_samples(preflight.data.training_set, folder / "check.png")
 
     def machine() -> list[str]:
@@ -91,7 +93,7 @@ def _audits(preflight: Preflight, folder: Path) -> Iterator[Check]:
 
     yield Check(machine, [settings.model_dump(include={*Learning.model_fields, "devices", "nodes"} - {"seed"})])
     yield Check(images, [settings.dataset])
-    yield Check(masks, [settings.dataset, settings.mask, settings.augment, settings.image_size])
+    yield Check(masks, [settings.dataset, settings.mask, settings.avoided_masks, settings.augment, settings.image_size])
 
 
 def _look_at_samples(samples: TrainingSet, sheet: Path) -> list[str]:
@@ -108,6 +110,7 @@ def _look_at_samples(samples: TrainingSet, sheet: Path) -> list[str]:
     save_png(grid([tiles[row * SHEET_SIDE : (row + 1) * SHEET_SIDE] for row in range(SHEET_SIDE)]), sheet)
     print(f"Contact sheet: {sheet}")
     folders = [regime for regime in regimes_of(samples.masks) if isinstance(regime, MaskFolder)]
+    folders += [samples.avoided] if samples.avoided else []
     return [problem for masks in folders for problem in audit.mask_problems(masks.files, masks.rule)]
 
 

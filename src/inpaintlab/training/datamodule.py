@@ -9,9 +9,9 @@ import torch
 from lightning.pytorch import LightningDataModule
 from torch.utils.data import DistributedSampler
 
-from inpaintlab.builders import build_transforms, mask_sampler
+from inpaintlab.builders import build, build_transforms, mask_sampler
 from inpaintlab.config.schema import Train
-from inpaintlab.contracts import Batch
+from inpaintlab.contracts import BATCHES
 from inpaintlab.data.loading import Loader
 from inpaintlab.data.splits import Split
 from inpaintlab.data.training_set import TrainingSet, draws, to_floats
@@ -76,8 +76,11 @@ class InpaintingData(LightningDataModule):
     @cached_property
     def training_set(self) -> TrainingSet:
         run, masks = self.settings, mask_sampler(self.settings.mask)
+        avoided = build(run.avoided_masks, "mask.avoid") if run.avoided_masks else None
         options = run.zoom, run.flip, self.unreadable, build_transforms(run.augment, "augment")
-        return TrainingSet(self.split.train, masks, run.image_size, run.seed, *options, run.crop == "native")
+        return TrainingSet(
+            self.split.train, masks, run.image_size, run.seed, *options, run.crop == "native", bool(run.module), avoided
+        )
 
     @cached_property
     def validation(self) -> Evaluator:
@@ -116,7 +119,7 @@ class InpaintingData(LightningDataModule):
         return loader
 
     def transfer_batch_to_device(self, batch: Any, device: torch.device, dataloader_idx: int) -> Any:
-        if not isinstance(batch, Batch):
+        if not isinstance(batch, BATCHES):
             return batch  # The evaluator moves its own cases.
         return to_floats(super().transfer_batch_to_device(batch, device, dataloader_idx))
 

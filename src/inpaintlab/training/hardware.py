@@ -99,9 +99,9 @@ def estimate_step_memory(module: InpaintingGAN, precision: str, local_batch_size
             batch = Batch(image, image.new_empty(local_batch_size, 1, height, width), torch.arange(local_batch_size))
             before = memory.live
             twin.update(batch, step=0)
-    except InpaintlabError:
-        raise
-    except Exception:  # A user's component may raise anything when it finds no values.
+    except Exception as error:  # A user's component may raise anything when it finds no values.
+        if isinstance(error, InpaintlabError) and not module.settings.module:
+            raise
         return None
     # What the first step leaves behind is the optimisers' state, which later steps hold at their peak.
     return memory.peak + memory.live - before

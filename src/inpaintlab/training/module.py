@@ -13,17 +13,19 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from inpaintlab.builders import build
+from inpaintlab.components import target_of
 from inpaintlab.config.schema import Learning, validate
 from inpaintlab.contracts import Batch
 from inpaintlab.data.training_set import to_floats
-from inpaintlab.errors import InpaintlabError
+from inpaintlab.errors import InpaintlabError, naming
 from inpaintlab.evaluation.cases import Case
 from inpaintlab.evaluation.evaluator import Evaluator
 from inpaintlab.evaluation.results import sample_sheet, summarise
 from inpaintlab.inference.known_answer import answer_of
 from inpaintlab.inference.weights import Weights, misfits
 from inpaintlab.layers.batch_norm import span_ranks
-from inpaintlab.layers.precision import full_precision
+from inpaintlab.layers.precision import autocast, full_precision
+from inpaintlab.randomness import seeded
 from inpaintlab.runs import migrate
 from inpaintlab.storage.records import FORMAT_VERSION
 from inpaintlab.storage.trust import admit
@@ -40,7 +42,7 @@ from inpaintlab.training.compatibility import (
 from inpaintlab.training.freezing import freeze
 from inpaintlab.training.loss_window import LossWindow
 from inpaintlab.training.step import GanStep, Values
-from inpaintlab.training.updater import Updater
+from inpaintlab.training.updater import MakeOptimizer, Updater
 
 
 class InpaintingGAN(LightningModule):
@@ -71,11 +73,46 @@ class InpaintingGAN(LightningModule):
             networks.recompute_in_backward(self.generator)
         self.window = LossWindow()
         self.updaters: dict[str, Updater] = {}
+        self.updates = 0  # Since the module was built.
+        self._further: dict[str, tuple[nn.Module, MakeOptimizer]] = {}
         self.kept_optimizers: dict[str, dict[str, Any]] = {}  # From `init_keep`, until the optimisers are built.
         self.validation_metrics: dict[str, float] = {}
         self.validation_sheet: Image.Image | None = None
         self._scaler_states: dict[str, Any] = {}
         self._was_logged = False
+
+    @staticmethod
+    def of(settings: Learning) -> "InpaintingGAN":
+        """Build the class that `module._target_` names, or else this one."""
+        if not settings.module:
+            return InpaintingGAN(settings)
+        with seeded([settings.seed, networks.MODULE_STREAM]):
+            module = build(settings.module, "module", settings)
+        if not isinstance(module, InpaintingGAN):
+            raise InpaintlabError(f"module ({target_of(settings.module)}) must be a subclass of InpaintingGAN")
+        if module._has_own_gradients and settings.micro_batch_size:
+            raise InpaintlabError("micro_batch_size is not supported for a module that computes its own gradients")
+        return module
+
+    def register_network(self, name: str, network: nn.Module, optimizer: MakeOptimizer | None = None) -> None:
+        """Train a further network with an optimiser of its own. Call this in `__init__`.
+
+        Args:
+            name: Its name in logs and for `add_gradients`. The network becomes an attribute of that name.
+            network: Any module. A part of the generator is taken out of the generator's optimiser.
+            optimizer: `parameters -> optimiser`. By default it is the run's `optimizer`.
+        """
+        if name in self._further or hasattr(self, name):
+            raise InpaintlabError(f"register_network: the name {name} is taken")
+        self._further[name] = network, optimizer or self.make_optimizer
+        if network in self.modules():
+            vars(self)[name] = network  # Its tensors are stored once, under the name that they have.
+        else:
+            self.add_module(name, network)
+
+    @property
+    def _has_own_gradients(self) -> bool:
+        return type(self).compute_gradients is not InpaintingGAN.compute_gradients
 
     @property
     def inference_generator(self) -> nn.Module:
@@ -116,9 +153,11 @@ class InpaintingGAN(LightningModule):
     def prepare(self, acceleration: Acceleration) -> None:
         """Builds the optimisers, on the module's present device."""
         make_updater = partial(Updater, clip_norm=self.settings.clip_norm, precision=acceleration.precision)
-        self.updaters = {"generator": make_updater(self.generator, self.make_optimizer)}
-        if self.adversary:
-            self.updaters["discriminator"] = make_updater(self.adversary.discriminator, self.adversary.optimizer)
+        taken = {parameter for network, _ in self._further.values() for parameter in network.parameters()}
+        self.updaters = {"generator": make_updater(self.generator, self.make_optimizer, without=taken)}
+        if adversary := self.adversary:
+            self.updaters["discriminator"] = make_updater(adversary.discriminator, adversary.optimizer, without=taken)
+        self.updaters |= {name: make_updater(*network) for name, network in self._further.items()}
         for name, updater in self.updaters.items():
             span_ranks(updater.network)
             if name in self.kept_optimizers:
@@ -129,6 +168,7 @@ class InpaintingGAN(LightningModule):
         self.gan_step = GanStep(
             self.settings, acceleration, self.generator, self.objective, self.adversary, self.updaters, self._backward
         )
+        self.gan_step.passes.averages_early = not self._has_own_gradients  # A subclass may add to the gradients.
 
     def training_step(self, batch: Batch, batch_idx: int) -> Values:
         every, step = self.trainer.log_every_n_steps, self.global_step + 1  # type: ignore[attr-defined]
@@ -141,9 +181,32 @@ class InpaintingGAN(LightningModule):
         self._was_logged = is_logged
         return values
 
+    def compute_gradients(self, batch: Batch, step: int) -> Values:
+        """Fill the gradients of all networks, and return the scalars to log. Override it for a step of your own."""
+        return self.gan_step.gradients(batch, step, self.global_rank)
+
+    def add_gradients(self, loss: Tensor, *names: str, retain_graph: bool = False) -> None:
+        """Add the gradient of `loss` to the named networks, and to no others."""
+        if not names or not set(names) <= set(self.updaters):
+            raise InpaintlabError(f"add_gradients takes a loss and some of the names {', '.join(self.updaters)}")
+        with full_precision(self.device):
+            for name in names:  # Each has a loss scale of its own.
+                updater, keeps = self.updaters[name], retain_graph or name != names[-1]
+                self._backward(updater.scaler.scale(loss), inputs=updater.parameters, retain_graph=keeps)
+
+    def autocast(self) -> torch.autocast:
+        """The run's `precision`, for the forward passes of a step of your own."""
+        return autocast(self.device, self.gan_step.precision)
+
     def update(self, batch: Batch, step: int, wants_norms: bool = False) -> tuple[Values, Values]:
-        """Updates both networks and the average. Returns the losses and scores, and the gradients' norms."""
-        values, norms = self.gan_step.gradients(batch, step, self.global_rank), {}
+        """Update all networks and the average. Returns the losses and scores, and the gradients' norms."""
+        self.updates, norms = self.updates + 1, {}
+        if self._has_own_gradients:
+            draws = [self.settings.seed, networks.MODULE_STREAM, step, self.global_rank]
+            with seeded(draws, self.device), naming(f"{type(self).__name__}.compute_gradients"):
+                values = {name: value.detach().float() for name, value in self.compute_gradients(batch, step).items()}
+        else:
+            values = self.compute_gradients(batch, step)
         for name, updater in self.updaters.items():
             updater.scale_lr(self.schedule(step) if self.schedule else 1.0)
             norm = updater.update(partial(self._step_optimizer, name), wants_norms)
@@ -153,11 +216,11 @@ class InpaintingGAN(LightningModule):
             self.average.update(self.generator, self.settings.batch_size, step + 1)
         return values, norms
 
-    def _backward(self, loss: Tensor) -> None:
+    def _backward(self, loss: Tensor, **options: Any) -> None:
         # `manual_backward` would have Lightning's DDP wrapper reduce both networks in each pass.
         if self._trainer:
             self.trainer.precision_plugin.pre_backward(loss, self)
-        loss.backward()
+        loss.backward(**options)
         if self._trainer:
             self.trainer.precision_plugin.post_backward(loss, self)
 
@@ -166,7 +229,7 @@ class InpaintingGAN(LightningModule):
             self.updaters[name].optimizer.step()
         elif name == "generator":  # Lightning counts the steps that go through `self.optimizers()`.
             optimizers: Any = self.optimizers()
-            (optimizers[0] if self.adversary else optimizers).step()
+            (optimizers[0] if len(self.updaters) > 1 else optimizers).step()
         else:
             self.trainer.strategy.optimizer_step(self.updaters[name].optimizer, lambda: None)
 
@@ -179,8 +242,9 @@ class InpaintingGAN(LightningModule):
             self._log_window({})
 
     def _log_window(self, norms: Values) -> None:
-        lrs = zip(("lr", "lr_discriminator"), (u.optimizer.param_groups[0]["lr"] for u in self.updaters.values()))
-        self._log_exactly(self.window.take_means() | dict(lrs) | {name: norm.item() for name, norm in norms.items()})
+        lrs = {f"lr_{name}": updater.optimizer.param_groups[0]["lr"] for name, updater in self.updaters.items()}
+        lrs = {"lr" if name == "lr_generator" else name: lr for name, lr in lrs.items()}
+        self._log_exactly(self.window.take_means() | lrs | {name: norm.item() for name, norm in norms.items()})
 
     def _log_exactly(self, values: dict[str, float]) -> None:
         for name, value in values.items():
@@ -261,7 +325,8 @@ class InpaintingGAN(LightningModule):
         path = Path(checkpoint_path)
         checkpoint = read_training_checkpoint(path)
         stored = {key: value for key, value in migrate.hyperparameters(checkpoint, path).items() if key not in settings}
-        module = cls(validate(Learning, admit(stored, allow_class, path) | settings))
+        learning = validate(Learning, admit(stored, allow_class, path) | settings)
+        module: Any = InpaintingGAN.of(learning) if learning.module else cls(learning)
         module.strict_loading = strict is not False
         module.on_load_checkpoint(checkpoint)
         module.load_state_dict(checkpoint["state_dict"], module.strict_loading)

@@ -21,6 +21,7 @@ from inpaintlab.training.discriminator_view import Augmentation
 from inpaintlab.training.updater import MakeOptimizer
 
 GENERATOR_STREAM, DISCRIMINATOR_STREAM, LOSS_STREAM = range(3)
+MODULE_STREAM = 13  # Apart from the streams of the data and of augmentation, which are seeded in the same way.
 
 
 @dataclass(frozen=True)

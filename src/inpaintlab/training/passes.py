@@ -34,6 +34,7 @@ class Passes:
                 f"cuda_graphs=true cannot hold at {share} images a device: the devices then exchange features during "
                 "a pass. Use cuda_graphs=auto, fewer devices or a larger batch."
             )
+        self.averages_early = True
         self.graphs = CudaGraphs() if cuda_graphs and not has_collectives else None
 
     def run(self, work: Pass, updater: Updater, seed: int, *inputs: Tensor) -> dict[str, Tensor]:
@@ -63,7 +64,8 @@ class Passes:
             self.release_memory()
             self.micro_batch_size, is_searching = smaller, True
             log.warning(f"Out of memory: accumulating over {self.micro_batch_size} images at a time.")
-        updater.start_averaging()  # The generator's gradients travel during the discriminator's pass.
+        if self.averages_early:
+            updater.start_averaging()  # The generator's gradients travel during the discriminator's pass.
         return outputs
 
     def release_memory(self) -> None:

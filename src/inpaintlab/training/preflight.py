@@ -21,7 +21,6 @@ from inpaintlab.data.splits import Split
 from inpaintlab.errors import InpaintlabError
 from inpaintlab.evaluation.polarity import hole_setting, inverted_masks
 from inpaintlab.images.contents import contents_id
-from inpaintlab.inference.weights import Weights
 from inpaintlab.layers.batch_norm import span_ranks
 from inpaintlab.metrics import names
 from inpaintlab.metrics.distribution import why_unavailable
@@ -29,7 +28,7 @@ from inpaintlab.runs.inputs import mask_digests
 from inpaintlab.storage.records import abridge, cache_folder, digest
 from inpaintlab.training import trial
 from inpaintlab.training.datamodule import InpaintingData
-from inpaintlab.training.init_from import start_from
+from inpaintlab.training.init_from import Start, start_from
 from inpaintlab.training.module import InpaintingGAN
 from inpaintlab.training.schedules import require_learning
 from inpaintlab.training.splitting import Splitting
@@ -39,6 +38,10 @@ log = logging.getLogger(__name__)
 
 INCEPTION_FEATURES = 2048
 READERS = 8
+RESTORES = (
+    "With mask.paired=true, the model learns to restore what is under the masks. "
+    "If they cover objects that it is to remove, use mask.avoid=DIR instead."
+)
 
 
 class Check(NamedTuple):
@@ -74,9 +77,18 @@ class Preflight:
     def checks(self) -> list[Check]:
         run = self.settings
         networks = [run.model_dump(include=set(Learning.model_fields) - {"seed"})]
-        data = [run.dataset, run.mask, run.augment, run.image_size, self.step is None]
+        data = [
+            run.dataset,
+            run.mask,
+            run.avoided_masks,
+            run.module,
+            run.crop,
+            run.augment,
+            run.image_size,
+            self.step is None,
+        ]
         test = [*data, run.protocol.model_dump(), run.monitor, run.val_images, run.test_images, run.pretrained]
-        start = [run.init_from, run.init_only, run.init_strict, run.init_keep, self.awaits_start]
+        start = [run.init_from, run.init_key, run.init_only, run.init_strict, run.init_keep, self.awaits_start]
         return [
             Check(self._schedule_learns, [run.schedule, run.steps, self.step]),
             Check(self._networks_build, networks),
@@ -93,15 +105,15 @@ class Preflight:
 
     @cached_property
     def module(self) -> InpaintingGAN:
-        return InpaintingGAN(self.settings)
+        return InpaintingGAN.of(self.settings)
 
     @cached_property
     def data(self) -> InpaintingData:
         return InpaintingData(self.settings, self.split, steps_per_epoch=ONE_EPOCH)
 
     @cached_property
-    def start(self) -> tuple[Weights, str] | None:
-        """The weights of `init_from`, once `module` holds them, and what was loaded in words."""
+    def start(self) -> Start | None:
+        """What `init_from` named, once `module` holds it."""
         is_due = self.settings.init_from and self.step is None and not self.awaits_start
         return start_from(self.module, self.settings) if is_due else None
 
@@ -117,7 +129,7 @@ class Preflight:
 
     def _micro_batches_fit(self) -> None:
         if size := self.settings.micro_batch_size:
-            module, ranks = InpaintingGAN(self.settings), self.settings.world_size
+            module, ranks = InpaintingGAN.of(self.settings), self.settings.world_size
             span_ranks(module)
             Splitting([module], ranks).require_part(size, self.settings.batch_size // ranks)
 
@@ -136,7 +148,7 @@ class Preflight:
         trial.try_masks(self.settings)
         self.data.setup("fit")
         self._refuse(self.data.split.problems() + empty_mask_problems(self.data.training_set))
-        self.data.training_set.sample(0, 0)
+        self.data.training_set[[(0, 0), (len(self.data.split.train) - 1, 1)]]
 
     def _test_is_readable(self) -> None:
         """Read all that the test at the end will read. The cache remembers a test that has passed."""
@@ -169,11 +181,14 @@ class Preflight:
         if not self.settings.allow_large_holes:
             tests = self.data.test.cases.mask_sets.values()
             training = inverted_masks([mask_sampler(self.settings.mask)], "mask.hole")
+            training += inverted_masks(filter(None, [self.data.training_set.avoided]), "mask.avoid={root:DIR,hole:...}")
             self._refuse(training or inverted_masks(tests, hole_setting(tests)))
 
     def _networks_run(self) -> None:
         plug_ins = set(targets_in([self.settings.generator, self.settings.discriminator])) - set(BUILT_IN)
-        plug_ins |= set(targets_in(self.settings.model_dump(include={"losses", "adversarial"}))) - set(BUILT_IN)
+        plug_ins |= set(targets_in(self.settings.model_dump(include={"module", "losses", "adversarial"}))) - set(
+            BUILT_IN
+        )
         if self.step is None and (plug_ins or self.settings.discriminator_augment or not self.is_quick):
             may_need_gpu = self.device is None and self.settings.accelerator != "cpu"
             trial.try_networks(self.settings, self.device or torch.device("cpu"), may_need_gpu)

@@ -44,7 +44,7 @@ from inpaintlab.training.failures import explaining_failures
 from inpaintlab.training.loggers import LoggedRun, build_logger, finish_loggers
 from inpaintlab.training.module import InpaintingGAN
 from inpaintlab.training.networks import architecture
-from inpaintlab.training.preflight import Preflight
+from inpaintlab.training.preflight import RESTORES, Preflight
 from inpaintlab.training.trainer import quiet_lightning, run_trainer, trial_trainer, user_callbacks
 
 log = logging.getLogger(__name__)
@@ -102,7 +102,7 @@ def _train(
     if rank() == 0:
         if restarts:
             set_aside(folder)
-        start = preflight.start[0] if preflight.start else None
+        start = preflight.start.model if preflight.start else None
         record_start(spec, data.split, resumed, start, pretrained, step or 0, device)
     ranks.barrier()
 
@@ -115,7 +115,8 @@ def _train(
         stack.enter_context(supervision.reporting())
         stack.enter_context(explaining_failures())
         if rank() == 0:
-            log.info("\n".join([data.split.summary(), *_notes(module, data), *(preflight.start or ())[1:]]))
+            loaded = [preflight.start.summary] if preflight.start else []
+            log.info("\n".join([data.split.summary(), *_notes(module, data), *loaded]))
             log.info(f"{'Resuming' if resumed else 'Starting'} {folder.path} at step {run.step}, on {device.type}")
             for key, component in logger_components(settings.logger).items():
                 loggers.append(build_logger(key, component, run))
@@ -191,6 +192,8 @@ def _notes(module: InpaintingGAN, data: InpaintingData) -> Iterator[str]:
     """Say what follows from the settings, but does not show in them at a glance."""
     if isinstance(data.split.train, Items):
         yield f"The training masks come from {'the dataset' if has_masks(data.split.train) else 'the `mask` group'}"
+    if data.training_set.paired and not data.training_set.avoided:
+        yield RESTORES
     if module.settings.freeze:
         frozen = [parameter for parameter in module.generator.parameters() if not parameter.requires_grad]
         yield f"{sum(map(torch.numel, frozen)):,} of the generator's parameters are frozen"

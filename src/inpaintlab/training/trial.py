@@ -78,7 +78,7 @@ def try_networks(settings: Train, device: torch.device, may_need_gpu: bool = Fal
     With `may_need_gpu`, the run will be on another device, so a part that only fails for want of a GPU passes.
     """
     with seeded([0], device), _excusing(may_need_gpu):
-        module, (image, mask) = InpaintingGAN(settings).to(device), _batch(settings, device)
+        module, (image, mask) = InpaintingGAN.of(settings).to(device), _batch(settings, device)
         adversary = module.adversary
         precision = "fp32" if may_need_gpu else resolve_precision(settings.precision, device)
         with _trying("model", settings.model), autocast(device, precision):

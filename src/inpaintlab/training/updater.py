@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -13,6 +13,7 @@ from torch.optim import Optimizer
 
 from inpaintlab.contracts import Generator
 from inpaintlab.distributed.watchdog import LONGEST_WAIT
+from inpaintlab.errors import InpaintlabError
 from inpaintlab.layers.batch_norm import keeping_buffers
 from inpaintlab.runs import migrate
 
@@ -22,9 +23,18 @@ MakeOptimizer = Callable[[list[Any]], Optimizer]
 class Updater:
     """Updates one network from its gradients. Build it once the network is on its device."""
 
-    def __init__(self, network: nn.Module, make: MakeOptimizer, clip_norm: float | None, precision: str) -> None:
+    def __init__(
+        self,
+        network: nn.Module,
+        make: MakeOptimizer,
+        clip_norm: float | None,
+        precision: str,
+        without: Collection[Tensor] = frozenset(),
+    ) -> None:
         self.network = network
-        self.parameters = [parameter for parameter in network.parameters() if parameter.requires_grad]
+        self.parameters = [each for each in network.parameters() if each.requires_grad and each not in without]
+        if not self.parameters:
+            raise InpaintlabError(f"{type(network).__name__} has no parameter left for its optimiser")
         self.clip_norm = clip_norm
         limits = network.rate_limits() if isinstance(network, Generator) else {}
         self.optimizer = _with_limited_lr(make, self.parameters, dict(limits))
@@ -53,7 +63,7 @@ class Updater:
 
     def start_averaging(self) -> None:
         """Start one all-reduce of this network's gradients, however many backward passes have fed them."""
-        if not dist.is_initialized():
+        if self._averaging or not dist.is_initialized():
             return
         gradients = [torch.zeros_like(each) if each.grad is None else each.grad for each in self.parameters]
         # On the host, so that asking which parameters no rank has used does not stall a GPU.
@@ -67,7 +77,11 @@ class Updater:
 
     def update(self, step: Callable[[], Any], wants_norm: bool = False) -> Tensor | None:
         """`step` steps the optimiser. Returns the gradient's norm before clipping, if that was wanted or needed."""
+        self.start_averaging()
         self._finish_averaging()
+        if self.scaler.is_enabled() and not self._gradients():  # The scaler refuses a step without any.
+            step()
+            return None
         self.scaler.unscale_(self.optimizer)
         norm = None
         if wants_norm or self.clip_norm or self.scaler.is_enabled():

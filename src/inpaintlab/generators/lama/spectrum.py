@@ -15,9 +15,10 @@ from inpaintlab.layers.precision import full_precision
 
 
 def _waves(frequencies: int, length: int, device: torch.device) -> tuple[Tensor, Tensor]:
-    turns = torch.arange(frequencies, device=device)[:, None] * torch.arange(length, device=device) % length
-    angles = turns * (2 * math.pi / length)
-    return angles.cos() / math.sqrt(length), angles.sin() / math.sqrt(length)
+    count = torch.ones(length, dtype=torch.int64, device=device).sum()  # A tensor, so that an export takes any size.
+    turns = torch.arange(frequencies, device=device)[:, None] * torch.arange(length, device=device) % count
+    angles, scale = turns * (2 * math.pi / count), count.float().rsqrt()
+    return angles.cos() * scale, angles.sin() * scale
 
 
 class Fourier(NamedTuple):
@@ -34,7 +35,8 @@ class Fourier(NamedTuple):
         cos, sin = _waves(width // 2 + 1, width, device)
         across = torch.stack([torch.cat([cos, sin], 1), torch.cat([-sin, cos], 1)], 1)
         # Each frequency but the first and Nyquist's also stands for its mirror image.
-        has_mirror = 2 * torch.arange(width // 2 + 1, device=device) % width > 0
+        frequency = torch.arange(width // 2 + 1, device=device)
+        has_mirror = (frequency > 0) & (2 * frequency < width)
         return Fourier(down, across.flatten(0, 1), (across * (1 + has_mirror)[:, None, None]).flatten(0, 1).T)
 
     def forward(self, x: Tensor) -> Tensor:
@@ -48,6 +50,6 @@ class Fourier(NamedTuple):
     def inverse(self, spectrum: Tensor) -> Tensor:
         channels, height, width = spectrum.shape[1] // 2, spectrum.shape[2], self.across.shape[1] // 2
         with full_precision(spectrum.device):
-            columns = self.back_across @ to_tokens(spectrum).float().reshape(-1, len(self.across), channels)
+            columns = self.back_across @ to_tokens(spectrum).float().reshape(-1, self.across.shape[0], channels)
             x = self.down.T @ columns.reshape(-1, 2 * height, width * channels)
         return to_maps(x.reshape(-1, height, width, channels))

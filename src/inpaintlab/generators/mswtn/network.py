@@ -48,6 +48,7 @@ class Transformer(nn.Module):
 class MSWTN(Generator):
     recomputable = (Block, Down, Up)
     repeated = (Block,)
+    exports_any_size = False
 
     def __init__(
         self,

@@ -6,6 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from inpaintlab.layers.compiling import is_exporting
 from inpaintlab.layers.layout import to_maps, to_tokens
 from inpaintlab.layers.linear import linear
 from inpaintlab.layers.precision import full_precision
@@ -18,7 +19,7 @@ def deformable_conv(x: Tensor, offsets: Tensor, weight: Tensor) -> Tensor:
     # grid_sample suits GPUs and ONNX. On a CPU it is serial for one image and several times slower.
     # Its backward pass on a GPU is not repeatable.
     prefers_lookup = x.device.type == "cpu" or torch.are_deterministic_algorithms_enabled()
-    sample = sample_by_lookup if prefers_lookup and not torch.compiler.is_exporting() else sample_by_grid
+    sample = sample_by_lookup if prefers_lookup and not is_exporting() else sample_by_grid
     with full_precision(x.device):
         taps = sample(x, *tap_positions(offsets))
     return to_maps(linear(taps.flatten(0, 2), to_tokens(weight).flatten(1)).unflatten(0, taps.shape[:3]))

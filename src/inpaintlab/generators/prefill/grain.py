@@ -16,12 +16,13 @@ from inpaintlab.generators.prefill.rows import blurred, gaussian
 SIGMA = 4.0  # Detail is what a Gaussian blur of this many pixels removes.
 WINDOW, STRIDE = 16, 8  # The windows overlap by half.
 SOURCES = 40  # on each side. A fixed number keeps the cost in proportion to the image's area.
-THINNEST_TEXTURE, HEADROOM = 21, 1.7  # Detail that is narrower than this is cut down to about its surroundings'.
+THINNEST_TEXTURE, HEADROOM = 21, 2.0  # Detail that is narrower than this is cut down to about its surroundings'.
 KNOWN_SHARE = 0.7  # of a square of that width, or it could hold nothing but an edge.
 COARSEST = 4  # The most that a texture's detail is over its finest part.
 # A source becomes e times less likely for each such difference in colour, in place (pixels) and in likeness.
-COLOUR_STEP, REACH, LIKENESS_STEP = 0.06, 40, 0.1
-HOLE_PENALTY, EDGE_PENALTY = 30, 8
+COLOUR_STEP, REACH, LIKENESS_STEP = 0.05, 40, 0.07
+HOLE_PENALTY, EDGE_PENALTY = 30, 6
+MOST_USES = 3  # A source that more windows want is given to them fainter, or it would show as a stamp.
 TIE = 0.2  # Sources whose scores are closer than this are mixed, so that rounding cannot change the picture.
 DRAWS = 251
 
@@ -79,21 +80,23 @@ class Grain(nn.Module):
         lattice = torch.arange(SOURCES, device=mask.device) / (SOURCES - 1)
         sources = _grid(margins[0] + spans[0] * lattice, margins[1] + spans[1] * lattice)
 
-        maps = torch.cat([colours, HOLE_PENALTY * mask + EDGE_PENALTY * (1 - kept) * known], 1)
+        maps = torch.cat([colours, HOLE_PENALTY * mask + EDGE_PENALTY * (1 - kept) * known, mask], 1)
         maps = F.avg_pool2d(F.pad(maps, (STRIDE - 2, STRIDE + 1) * 2, mode="replicate"), WINDOW, 4)
         wanted, offered = (_at(maps, places, height, width) for places in (targets, sources))
         scores = -_distances(wanted[..., :3] / COLOUR_STEP, offered[..., :3] / COLOUR_STEP) - offered[:, None, :, 3]
-        draw = torch.arange(len(targets), device=mask.device) % DRAWS
-        scores = scores + (self.luck[draw] - _distances(_level(targets) / REACH, _level(sources) / REACH))
+        scores = scores - _distances(_level(targets) / REACH, _level(sources) / REACH)
         if kinds is not None:
             first, second = (
                 F.normalize(_at(kinds, places, height, width), dim=2, eps=0.1) for places in (targets, sources)
             )
             scores = scores + first @ second.mT / LIKENESS_STEP
 
-        best, chosen = scores.topk(2)
+        uses = (wanted[:, None, :, 4] @ scores.softmax(2))[:, 0]
+        draw = torch.arange(len(targets), device=mask.device) % DRAWS
+        best, chosen = (scores + self.luck[draw]).topk(2)
         second = (1 - (best[..., 0] - best[..., 1]) / TIE).clamp_min(0)
         shares = F.normalize(torch.stack([torch.ones_like(second), second], 2), dim=2)
+        shares = shares * (uses / MOST_USES).clamp_min(1).rsqrt().gather(1, chosen.flatten(1)).view_as(shares)
         moved = self.jitter[draw, None] * (max(spans) / (SOURCES - 1))
         return Choice(targets, (sources[chosen] + moved).floor().long(), shares, detail, kept)
 

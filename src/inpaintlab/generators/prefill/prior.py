@@ -7,10 +7,12 @@ from torch import Tensor, nn
 from inpaintlab.contracts import Frozen
 from inpaintlab.features.mae import MaskedAutoencoder
 from inpaintlab.generators.prefill.colours import push_pull
+from inpaintlab.generators.prefill.lines import with_lines
 from inpaintlab.generators.prefill.rows import gaussian
 from inpaintlab.layers.precision import full_precision
 
 HIDDEN_FROM = 0.2  # A patch with this share of hole is hidden from the autoencoder.
+LINE_REACH = 5.0  # pixels
 SEAM_SIGMA = 1.5  # in its own pixels. The blur hides the edges between its patches.
 
 
@@ -33,7 +35,10 @@ class Prior(nn.Module):
             guess = F.interpolate(gaussian(guess, SEAM_SIGMA), mask.shape[2:], mode="bilinear")
             # Its error on the known pixels is spread into the hole, so that the two meet without a step.
             filled = guess + push_pull(smooth - guess + 0.5, mask) - 0.5
-            return torch.where(mask > 0, filled, smooth), _kinds(features.float(), is_hidden.float())
+            filled = torch.where(mask > 0, filled, smooth)
+            # Lines that meet the hole are finer than it can draw, and run on for a few pixels.
+            filled = filled.lerp(with_lines(filled, mask), (3 * gaussian(1 - mask, LINE_REACH)).clamp(max=1))
+            return filled, _kinds(features.float(), is_hidden.float())
 
 
 def _resized(maps: Tensor, side: int) -> Tensor:

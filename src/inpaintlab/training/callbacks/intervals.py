@@ -5,6 +5,7 @@ from typing import Any
 from lightning.pytorch import Callback, Trainer
 
 from inpaintlab.distributed import watchdog
+from inpaintlab.errors import InpaintlabError
 from inpaintlab.training.loggers import MetricsFile
 
 NEVER = 2**62
@@ -22,7 +23,8 @@ class Intervals(Callback):
         self.log_every, self.val_every = log_every, val_every
         self._has_stepped = False
 
-    def on_train_batch_start(self, trainer: Trainer, *_: Any) -> None:
+    def on_train_batch_start(self, trainer: Trainer, module: Any, *_: Any) -> None:
+        self._expected = trainer.global_step + 1, module.updates + 1
         if not self._has_stepped:  # The first step of each start compiles, and tunes its kernels.
             watchdog.disarm()
         self._has_stepped, step = True, trainer.global_step + 1
@@ -33,7 +35,12 @@ class Intervals(Callback):
             if isinstance(logger, MetricsFile):  # Lightning has sent it the last row again, which is already written.
                 logger.row.clear()
 
-    def on_train_batch_end(self, trainer: Trainer, *_: Any) -> None:
+    def on_train_batch_end(self, trainer: Trainer, module: Any, *_: Any) -> None:
+        if (trainer.global_step, module.updates) != self._expected:
+            raise InpaintlabError(
+                f"{type(module).__name__}.training_step must call InpaintingGAN's once, and step no optimiser itself. "
+                "Its gradients would not be reduced or clipped. Override compute_gradients for a step of your own."
+            )
         if trainer.global_step == trainer.max_steps:
             trainer.should_stop = True  # Lightning validates before it stops.
 
