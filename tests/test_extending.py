@@ -17,6 +17,8 @@ DATA_PAGE = (ROOT / "docs/data.md").read_text().partition("## A torch Dataset")[
 @pytest.fixture
 def manuals_files(photos):
     write_files(PAGE + DATA_PAGE)
+    save(picture(), Path("photo.jpg"))
+    save(box_mask(), Path("mask.png"))
     for side in ("train", "val"):
         Path("shards", side).mkdir(parents=True)
         for number in range(2):
@@ -66,11 +68,11 @@ def test_the_data_page_trains_on_tar_shards_for_two_epochs(manuals_files):
 
 
 def test_the_page_trains_evaluates_and_reloads_a_generator(manuals_files, monkeypatch):
-    commands = commands_in(PAGE)[:2]
-    assert [command[0] for command in commands] == ["train", "evaluate"]
+    commands = commands_in(PAGE)[:3]
+    assert [command[0] for command in commands] == ["train", "evaluate", "predict"]
     for command in commands:
         cli(*command, setup=from_this_folder).succeeded()
-    cli(*commands_in(PAGE)[2], "run_dir=gan", setup=from_this_folder).succeeded()
+    cli(*commands_in(PAGE)[3], "run_dir=gan", setup=from_this_folder).succeeded()
     assert "my_gan.LeastSquares" in Path("gan/config.yaml").read_text()
     assert read_csv("runs/mine/metrics.csv")[-1]["loss/hole"]
     assert read_json("runs/mine-scores/results.json")["metrics"] == read_json("runs/mine/results.json")["metrics"]
@@ -79,14 +81,13 @@ def test_the_page_trains_evaluates_and_reloads_a_generator(manuals_files, monkey
     variables = {}
     exec(re.search(r"```python\n(import inpaintlab\n.*?)```", PAGE, re.DOTALL)[1], variables)
     assert not np.array_equal(variables["inpainter"](picture(), box_mask()), picture())
-    files = save(picture(), Path("a.png")), save(box_mask(), Path("m.png"))
-    cli("predict", "runs/mine", *files, "-o", "out", setup=from_this_folder).refused("--allow-class")
+    cli("predict", "runs/mine", "photo.jpg", "mask.png", "-o", "out", setup=from_this_folder).refused("--allow-class")
 
 
 @pytest.mark.parametrize(
     ("source", "cause"),
     [
-        (None, "No module named 'my_masks'"),
+        (None, "No module named 'my_masks'. Install it, or put its folder on PYTHONPATH"),
         ("import not_installed", "No module named 'not_installed'"),
         ("def (", "my_masks.py, line 1"),
         ("class Other: ...", "my_masks.Stripe'"),

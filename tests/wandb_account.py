@@ -35,7 +35,7 @@ def wandb_command(*arguments):
 
 
 def sync_as_told(output):
-    wandb_command(*shlex.split(output.rpartition("To send it, run: wandb ")[2].splitlines()[0]))
+    wandb_command(*shlex.split(output.rpartition("To upload, run: wandb ")[2].splitlines()[0]))
 
 
 def assert_shows(server, folder):

@@ -46,7 +46,9 @@ def build(component: Component, key: str, *positional: Any, **built: Any) -> Any
         cause = error.__cause__ or error if isinstance(error, InstantiationException) else error
         if cause is not error and isinstance(cause, ImportError):  # Hydra's own, around whatever the import raised.
             cause = cause.__cause__ or cause
-        raise InpaintlabError(f"Cannot build {key} ({target_of(component)}): {cause}") from error
+        is_unfound = isinstance(cause, ModuleNotFoundError) and cause.name == target_of(component).partition(".")[0]
+        hint = ". Install it, or put its folder on PYTHONPATH." if is_unfound else ""
+        raise InpaintlabError(f"Cannot build {key} ({target_of(component)}): {cause}{hint}") from error
 
 
 def _as_text(node: Any) -> Any:

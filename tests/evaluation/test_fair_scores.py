@@ -113,8 +113,7 @@ def test_scored_images_that_were_trained_on_are_counted_everywhere():
 
     shutil.copy("run/weights.safetensors", "bare.safetensors")
     assert (
-        "not all of the model's training images"
-        in evaluate("checkpoint=bare.safetensors", "images=copy", output="bare")[1]
+        "training images are not all known" in evaluate("checkpoint=bare.safetensors", "images=copy", output="bare")[1]
     )
 
 

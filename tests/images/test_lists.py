@@ -167,7 +167,7 @@ def test_the_header_chooses_the_columns_and_each_row_is_a_pair(pairs, header, ro
     partners = Partners(list_images(table, masks=True), "mask")
     assert images.folder.name == photos and images.names() == ["a.png", "b.png"]
     assert partners.only("a.png", Path(photos, "a.png")).samefile(f"{masks}/b.png")
-    with pytest.raises(InpaintlabError, match=r"list\.txt has no mask for 1 of 3 images: c\.png"):
+    with pytest.raises(InpaintlabError, match=r"list\.txt has no mask for 1 of 3 images: c\.png\. A photo with"):
         partners.require_all(list_images(Path(photos)))
 
 

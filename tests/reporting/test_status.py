@@ -101,7 +101,7 @@ def test_json_has_each_cells_best_validation_and_sorts_by_it(train, monitor):
     best = [cell["best_score"] for cell in cells]
     assert best == sorted(set(best), reverse=monitor == "psnr") and {cell["best_step"] for cell in cells} != {4}
     assert {cell["swept"]["optimizer.lr"] for cell in cells} == {0.001, 0.02, 3}
-    assert status("runs", "--sort", "best")[0]["best"] == f"{cells[0]['best_score']:.4g} at {cells[0]['best_step']}"
+    assert status("runs", "--sort", "best")[0]["best_val"] == f"{cells[0]['best_score']:.4g} at {cells[0]['best_step']}"
     cli(*train, "monitor=ssim", "run_dir=runs/other").succeeded()
     cli("status", "runs", "--sort", "score").refused("cannot be sorted")
 

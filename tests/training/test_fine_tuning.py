@@ -130,6 +130,7 @@ def test_a_run_of_format_1_gives_its_optimisers_too():
     ("overrides", "message"),
     [
         (["freeze=decoder"], "no parameter is named decoder. The generator has encoder, middle, head"),
+        (["freeze=encoder", "prefill=smooth"], "The generator has network.encoder, network.middle, network.head"),
         (["freeze='*'"], "no parameter left to train"),
         (["init_only=encoder"], "init_from .* is not set"),
         (["init_from=FIRST", "init_only=decoder"], "nothing is named decoder"),

@@ -12,7 +12,7 @@ def cautions(results: Mapping[str, Any]) -> Iterator[str]:
         least = "" if is_complete else "at least "
         yield f"the model was trained on {least}{count:,} of the {results['n']:,} scored images"
     elif not is_complete:
-        yield "not all of the model's training images can be compared with the scored ones, so some may be among them"
+        yield "the model's training images are not all known, so it may have been trained on some of the scored ones"
     if count := results.get("empty_masks"):
         yield f"{count:,} empty masks are left out"
     if count := results.get("resized_answers"):

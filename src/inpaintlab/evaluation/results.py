@@ -15,7 +15,7 @@ from inpaintlab.evaluation.cautions import cautions
 from inpaintlab.evaluation.evaluator import FIRST_PICTURES, PICTURE_SIDE, Evaluator, Score, with_holes, worst
 from inpaintlab.evaluation.scorers import Scorers
 from inpaintlab.images.pictures import grid, save_png
-from inpaintlab.images.sizes import Size, sides
+from inpaintlab.images.sizes import Size, sides, size_label
 from inpaintlab.metrics.texture import texture_distance
 from inpaintlab.progress import waiting
 from inpaintlab.runs.folder import PICTURES
@@ -197,4 +197,5 @@ def log_results(results: dict[str, Any], folder: Path) -> None:
         log.info(f"{metric} is not available: {reason}")
     for caution in cautions(results):
         log.warning(caution)
-    log.info(f"Results: {folder / 'results.json'} (protocol {results['protocol_id']})")
+    size = f" at {size_label(side)} px" if (side := results["protocol"]["image_size"]) else ""
+    log.info(f"Results: {folder / 'results.json'} (protocol {results['protocol_id']}{size})")

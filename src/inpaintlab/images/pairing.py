@@ -16,6 +16,7 @@ from inpaintlab.images.layouts import is_photo_file, without_images_folder
 from inpaintlab.images.listing import Listing
 from inpaintlab.storage.records import abridge
 
+EMPTY_HINT = " A photo with nothing to mark needs a mask too, such as an all-black one."
 PAIR_HINT = "For names such as test1 and mask1, give pair='test*:mask*' (--pair)."
 
 
@@ -157,9 +158,11 @@ class Partners:
         unsure = photos if self._stated else photos.select(~np.isin(photos.hashes(), sure))
         missing = [name for name in unsure.names() if not self.candidates(name, photos.folder / name)]
         if missing:
+            # If some names match, the way of naming is not the cause.
+            hint = EMPTY_HINT if self.kind == "mask" and len(missing) < len(photos) else self._hint
             raise InpaintlabError(
                 f"{self.files.list_file or self.files.folder} has no {self.kind} for {len(missing):,} of "
-                f"{len(photos):,} images: {abridge(missing)}.{self._hint}"
+                f"{len(photos):,} images: {abridge(missing)}.{hint}"
             )
 
 

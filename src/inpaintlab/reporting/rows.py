@@ -8,6 +8,7 @@ from pathlib import Path
 from inpaintlab.reporting.distinctions import Distinctions, distinctions, stage
 from inpaintlab.reporting.gather import Problem, Result
 from inpaintlab.reporting.repeats import without_repeats
+from inpaintlab.reporting.variation import as_overrides
 
 
 @dataclass(frozen=True)
@@ -73,7 +74,8 @@ def _labels(rows: list[list[Result]]) -> list[str]:
     shorts, labels = [named(row) or short(row[0]) for row in rows], []
     for result, name in zip(firsts, shorts):
         twins = [other for other, same in zip(firsts, shorts) if same == name and other is not result]
-        labels.append(" ".join([name, *(f"{key}={value}" for key, value in sorted(_marks(result, twins).items()))]))
+        marks = {key: value for key, value in sorted(_marks(result, twins).items()) if value is not None}
+        labels.append(f"{name} {as_overrides(marks)}".strip())
     counts = Counter(labels)
     return [label if counts[label] == 1 else f"{label} in {result.folder}" for label, result in zip(labels, firsts)]
 

@@ -86,13 +86,12 @@ def status_text(cells: Sequence[Cell]) -> str:
         "state": [cell.state for cell in cells],
         "step": [f"{cell.step}/{cell.settings.steps}" if cell.settings else "" for cell in cells],
         "score": ["" if cell.score is None else f"{cell.metric} {cell.score:.4g}" for cell in cells],
-        "best": ["" if cell.best_score is None else f"{cell.best_score:.4g} at {cell.best_step}" for cell in cells],
+        "best_val": ["" if cell.best_score is None else f"{cell.best_score:.4g} at {cell.best_step}" for cell in cells],
         "notes": [" ".join(((cell.settings and cell.settings.notes) or "").split()) for cell in cells],
         "reason": [cell.reason for cell in cells],
     }
-    shown = [
-        [title, *texts] for title, texts in columns.items() if any(texts) or title not in ("name", "best", "notes")
-    ]
+    optional = "name", "best_val", "notes"
+    shown = [[title, *texts] for title, texts in columns.items() if any(texts) or title not in optional]
     widths = [max(map(len, column)) for column in shown]
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in zip(*shown))
 

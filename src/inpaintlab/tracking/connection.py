@@ -32,7 +32,7 @@ def new_id() -> str:
 
 
 def sync_advice(folders: Iterable[Path]) -> str:
-    return f"To send it, run: {shlex.join(['wandb', 'sync', '--include-online', *map(str, folders)])}"
+    return f"To upload, run: {shlex.join(['wandb', 'sync', '--include-online', *map(str, folders)])}"
 
 
 def has_unsent(folder: Path) -> bool:

@@ -56,7 +56,7 @@ def report_unsent(specs: Sequence[JobSpec]) -> None:
     """Warn about runs that W&B has not received whole. A job on a cluster says so only in its own log."""
     logged = [spec.folder / "wandb" for spec in specs if _wandb_loggers(spec.settings.logger)]
     if unsent := [folder for folder in logged if has_unsent(folder)]:
-        log.warning(f"W&B lacks a part of {len(unsent)} of these runs, which is kept offline. {sync_advice(unsent)}")
+        log.warning(f"The logs of {len(unsent)} of these runs are kept offline. {sync_advice(unsent)}")
 
 
 def _wandb_loggers(logger: dict[str, Any]) -> list[dict[str, Any]]:

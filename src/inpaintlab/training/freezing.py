@@ -1,6 +1,6 @@
 """Choosing parts of a network by name, and `freeze`."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from fnmatch import fnmatchcase
 
 from torch import nn
@@ -15,8 +15,10 @@ def is_named(name: str, pattern: str) -> bool:
     return fnmatchcase(name, pattern) or fnmatchcase(name, f"{pattern}.*")
 
 
-def outline(names: Iterable[str], depth: int = 1) -> str:
-    return abridge(list(dict.fromkeys(".".join(name.split(".")[:depth]) for name in names)), 12)
+def outline(names: Collection[str], depth: int = 1) -> str:
+    """List the parts that hold these parameters. A lone part, such as a pre-fill's `network`, is opened."""
+    parts = list(dict.fromkeys(".".join(name.split(".")[:depth]) for name in names))
+    return outline(names, depth + 1) if len(parts) == 1 and parts[0] not in names else abridge(parts, 12)
 
 
 def freeze(networks: Mapping[str, nn.Module], patterns: Sequence[str]) -> list[nn.Module]:

@@ -85,6 +85,7 @@ class GanStep:
                 if view and maps:
                     self._judge(view, image, fake, maps)
                 losses = self.objective(generated, image, mask, view or no_discriminator, features)
+                del features  # The backward pass can then free each map as it goes.
                 total = sum((weight * losses[name] for name, weight in self.weights.items()), image.new_zeros(()))
                 if view and self.adversary:
                     losses["adversarial"] = self.adversary.loss.generator(view(fake), partial(view, image), view.mask)
