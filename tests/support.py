@@ -12,6 +12,7 @@ import threading
 import time
 from contextlib import suppress
 from dataclasses import dataclass
+from multiprocessing import forkserver
 from pathlib import Path
 from typing import ClassVar
 
@@ -40,11 +41,12 @@ PROCESSES.set_forkserver_preload(
 )
 
 
-def _main(arguments, log, folder, environment, setup):
+def _main(arguments, log, folder, environment, setup, server_key):
     from inpaintlab.cli import main
     from inpaintlab.distributed.forkserver import share_server
 
     share_server()
+    forkserver._forkserver._forkserver_authkey = server_key  # The server does not hand it to its children.
     os.setpgid(0, 0)
     os.chdir(folder)
     os.environ.clear()
@@ -87,9 +89,9 @@ class Command:
     def __init__(self, *arguments, env=None, setup=None):
         self.log = tempfile.NamedTemporaryFile()  # noqa: SIM115
         environment = os.environ | (env or {})
-        self.process = PROCESSES.Process(
-            target=_main, args=([str(word) for word in arguments], self.log.name, Path.cwd(), environment, setup)
-        )
+        forkserver.ensure_running()
+        words, key = [str(word) for word in arguments], getattr(forkserver._forkserver, "_forkserver_authkey", None)
+        self.process = PROCESSES.Process(target=_main, args=(words, self.log.name, Path.cwd(), environment, setup, key))
         self.process.start()
         Command.unfinished.add(self)
 

@@ -15,7 +15,8 @@ from torchvision.models import resnet18
 
 from inpaintlab.errors import InpaintlabError
 from inpaintlab.features import feature_network
-from inpaintlab.features.pretrained import HUB_MODELS, HUB_REVISIONS, read_tensors
+from inpaintlab.features.pretrained import HUB_MODELS, HUB_REVISIONS
+from inpaintlab.storage.state_dicts import read_state_dict
 
 FIND = """
 import sys
@@ -106,7 +107,7 @@ def test_a_tar_file_is_refused_for_its_format_and_loads_once_converted_as_told()
         feature_network("resnet18", ["layer1"], {"resnet18": "old.pth"})
     assert "damaged" not in str(refusal.value)
     exec(str(refusal.value).rpartition(": ")[2], {"torch": torch, "OLD": "old.pth", "NEW": "new.pth"})
-    assert read_tensors(Path("new.pth"))["weight"].tolist() == [0, 1, 2]
+    assert read_state_dict(Path("new.pth"))["weight"].tolist() == [0, 1, 2]
 
 
 def test_a_resnet_from_before_the_zip_format_gives_the_same_features():
@@ -120,11 +121,11 @@ def test_a_resnet_from_before_the_zip_format_gives_the_same_features():
 
 
 @pytest.mark.parametrize("is_zip", [True, False])
-def test_code_in_a_file_is_named_and_not_run(is_zip):
-    torch.save({"weight": MakesAFolder()}, "code.pth", _use_new_zipfile_serialization=is_zip)
-    with pytest.raises(InpaintlabError, match=r"names \w+\.mkdir") as refusal:
-        read_tensors(Path("code.pth"))
-    assert "damaged" not in str(refusal.value) and not Path("ran").exists()
+def test_code_in_a_file_is_not_run(is_zip):
+    torch.save({"conv1.weight": MakesAFolder()}, "code.pth", _use_new_zipfile_serialization=is_zip)
+    with pytest.raises(InpaintlabError, match="holds no tensors"):
+        feature_network("resnet18", ["layer1"], {"resnet18": "code.pth"})
+    assert not Path("ran").exists()
 
 
 @pytest.mark.parametrize("is_zip", [True, False])
@@ -134,10 +135,10 @@ def test_a_file_that_is_cut_short_is_called_damaged(is_zip):
     for length in (*range(40), len(whole) - 5):
         Path("cut.pth").write_bytes(whole[:length])
         with pytest.raises(InpaintlabError, match="is damaged"):
-            read_tensors(Path("cut.pth"))
+            read_state_dict(Path("cut.pth"))
 
 
 def test_a_download_that_left_only_zeros_is_called_damaged():
     Path("zeros.pth").write_bytes(bytes(20_000))  # To torch, this is an empty tar file.
     with pytest.raises(InpaintlabError, match="is damaged"):
-        read_tensors(Path("zeros.pth"))
+        read_state_dict(Path("zeros.pth"))

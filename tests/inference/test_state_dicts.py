@@ -14,8 +14,9 @@ from torch import nn
 
 import inpaintlab
 from inpaintlab import InpaintlabError
-from inpaintlab.inference.state_dicts import find_network, read_state_dict
+from inpaintlab.inference.state_dicts import find_network
 from inpaintlab.inference.weights import read_weights
+from inpaintlab.storage.state_dicts import read_state_dict
 
 MODEL = "model=lama", "size=tiny", "image_size=32"
 

@@ -45,12 +45,13 @@ def test_pixel_metrics_equal_scikit_images(width, height, brightness):
 
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize(("backbone", "short_name"), [("vgg16", "vgg"), ("alexnet", "alex")])
-def test_lpips_equals_the_lpips_package(backbone, short_name, tmp_path):
+def test_lpips_equals_the_lpips_package(backbone, short_name, tmp_path, monkeypatch):
     torch.manual_seed(0)
     torch.save(torchvision.models.alexnet().features.state_dict(prefix="features."), tmp_path / "alexnet.pth")
     files = {"alexnet": str(tmp_path / "alexnet.pth")}
     path = weights_file(backbone, files)
     weights = load_file(path) if backbone == "vgg16" else torch.load(path)
+    monkeypatch.setenv("TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD", "1")  # For its own files, which have the older format.
     theirs = lpips.LPIPS(net=short_name, pnet_rand=True, verbose=False)
     theirs.net.load_state_dict({key: weights[f"features.{key.split('.', 1)[1]}"] for key in theirs.net.state_dict()})
     first, second = torch.rand(2, 3, 3, 64, 64)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
-from typing import Any, TypeVar
+from typing import Any
 
 import cv2
 import numpy as np
@@ -25,8 +25,6 @@ from inpaintlab.masks.combining import choose_regime, regimes_of
 ORDER, CROPS, MASKS, ITEMS, AUGMENT = range(5)  # Independent streams: changing the masks leaves order and crops alone.
 MAX_REPLACEMENTS = 20
 MARGIN = 3  # Pixels between a hole and an object that it avoids. Resampling spreads the object's colour that far.
-
-Read = TypeVar("Read")
 
 
 class TrainingSet:
@@ -119,7 +117,7 @@ class TrainingSet:
         rng = np.random.default_rng([self.seed, MASKS, position])
         return self._first_readable(lambda _: self.masks(*self.size, rng))
 
-    def _first_readable(self, attempt: Callable[[int], Read]) -> Read:
+    def _first_readable[Read](self, attempt: Callable[[int], Read]) -> Read:
         for number in range(MAX_REPLACEMENTS):
             try:
                 return attempt(number)

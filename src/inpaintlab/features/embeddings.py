@@ -8,7 +8,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from inpaintlab.errors import InpaintlabError
-from inpaintlab.features.pretrained import Files, ImageNetInput, read_tensors, weights_file
+from inpaintlab.features.pretrained import Files, ImageNetInput, weights_file
+from inpaintlab.storage.state_dicts import read_state_dict
 
 
 class Inception(nn.Module):
@@ -23,7 +24,7 @@ class Inception(nn.Module):
         path = weights_file("inception", files)
         # torch-fidelity unpickles whatever it is given, so it only gets tensors that we read safely.
         tensors = io.BytesIO()
-        torch.save(read_tensors(path), tensors)
+        torch.save(read_state_dict(path), tensors)
         tensors.seek(0)
         try:
             self.network = FeatureExtractorInceptionV3("inception-v3-compat", ["2048"], tensors)

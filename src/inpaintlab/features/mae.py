@@ -12,7 +12,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from inpaintlab.errors import InpaintlabError
-from inpaintlab.features.pretrained import ImageNetInput, model_folder, read_tensors
+from inpaintlab.features.pretrained import ImageNetInput, model_folder
+from inpaintlab.storage.state_dicts import read_state_dict
 
 
 class _Block(nn.Module):
@@ -117,7 +118,7 @@ class MaskedAutoencoder(nn.Module):
 
 def _tensors(folder: Path) -> dict[str, Tensor]:
     renamed = {}
-    for key, tensor in read_tensors(folder / "model.safetensors").items():
+    for key, tensor in read_state_dict(folder / "model.safetensors").items():
         for theirs, ours in RENAMED.items():
             key = key.replace(theirs, ours)
         renamed[key] = tensor.float()

@@ -2,15 +2,14 @@
 
 import hashlib
 import logging
-import re
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 import torch
-from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from inpaintlab.errors import InpaintlabError
+from inpaintlab.storage.state_dicts import read_state_dict
 
 HUB_MODELS = {
     "vgg16": "timm/vgg16.tv_in1k",
@@ -104,36 +103,11 @@ def _cached_snapshot(repository: str, revision: str, filenames: Sequence[str]) -
     return Path(str(paths[0])).parent if all(isinstance(path, str) for path in paths) else None
 
 
-def read_tensors(path: Path) -> dict[str, Tensor]:
-    """Read a safetensors file or one that `torch.save` wrote, without running code from it."""
-    try:
-        if path.suffix == ".safetensors":
-            return load_file(path)
-        return dict(torch.load(path, map_location="cpu", weights_only=True))
-    except Exception as error:  # A pickle that is cut short can raise almost anything.
-        raise InpaintlabError(f"{path} {_why_unreadable(path, error)}") from error
-
-
-def _why_unreadable(path: Path, error: Exception) -> str:
-    """Say what a failure of `read_tensors` means. torch's own message advises loading the file unsafely."""
-    if isinstance(error, (PermissionError, IsADirectoryError, FileNotFoundError)):
-        return f"cannot be read: {error.strerror or error}"
-    if "legacy .tar format" in str(error) and path.read_bytes().strip(b"\0"):  # Zeros alone are a tar file too.
-        return (
-            "is in PyTorch's legacy tar format, which torch cannot read without running code from the file. "
-            "torchvision's current downloads are in a newer format. If you trust this file, convert it in Python: "
-            "torch.save(torch.load(OLD, weights_only=False), NEW)"
-        )
-    if found := re.search(r"GLOBAL (\S+)", str(error)):
-        return f"holds more than plain tensors: it names {found[1]}, and loading that could run code"
-    return "is damaged, or holds more than plain tensors"
-
-
 def load_part(network: nn.Module, path: Path, name: str) -> None:
     """Loads and freezes `network`. The file may hold more, such as a classifier, but not less."""
     # Older files do not count the batches that their normalisation has seen.
     counters = {key: torch.tensor(0) for key in network.state_dict() if key.endswith(".num_batches_tracked")}
-    tensors = counters | read_tensors(path)
+    tensors = counters | read_state_dict(path)
     for key, own in network.state_dict().items():
         if key not in tensors or tensors[key].shape != own.shape:
             raise InpaintlabError(f"{path} does not hold {name} weights: {key} is missing or has another shape")

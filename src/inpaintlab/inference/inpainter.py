@@ -2,7 +2,7 @@
 
 import warnings
 from pathlib import Path
-from typing import Any, TypeVar, overload
+from typing import Any, overload
 
 import cv2
 import numpy as np
@@ -27,7 +27,6 @@ from inpaintlab.layers.precision import resolve_precision
 from inpaintlab.masks.combining import hole_ratio
 from inpaintlab.storage.trust import Allowed
 
-Picture = TypeVar("Picture", Image.Image, np.ndarray, torch.Tensor)
 NEARLY_FULL = 0.8
 
 
@@ -93,7 +92,7 @@ class Inpainter:
         self.generator, self.image_size = filler.generator, filler.size
 
     @overload
-    def __call__(
+    def __call__[Picture: (Image.Image, np.ndarray, torch.Tensor)](
         self,
         image: Picture,
         mask: Any,

@@ -10,9 +10,9 @@ from torch import Tensor
 
 from inpaintlab.errors import InpaintlabError
 from inpaintlab.generators.lama import LaMa
-from inpaintlab.inference.foreign_checkpoint import ZIP, open_zip, read_foreign_tensors
 from inpaintlab.inference.weights import Architecture, misfits, require_size
 from inpaintlab.storage.records import abridge, flatten
+from inpaintlab.storage.state_dicts import ZIP, open_zip, read_foreign_tensors
 
 TRAINING_SIZE = 256
 PREFIX = "generator.model."

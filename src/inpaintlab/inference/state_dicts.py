@@ -1,34 +1,17 @@
-"""Plain state dicts: weights that another project has saved, which do not say what model they are for."""
+"""Finding a network among the tensors that another project has saved, which do not say what model they are for."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from safetensors.torch import load_file
 from torch import Tensor
 
 from inpaintlab.errors import InpaintlabError
-from inpaintlab.inference.foreign_checkpoint import MAX_BYTES, read_foreign_tensors
 from inpaintlab.storage.records import abridge
 
 DEEPEST_PREFIX = 5
 
 Tensors = Mapping[str, Tensor]
-
-
-def read_state_dict(path: Path) -> dict[str, Tensor]:
-    """Every tensor in a file, by its dotted path of keys. No code from the file is run."""
-    if path.stat().st_size > MAX_BYTES:
-        raise InpaintlabError(f"{path} is over the limit of {MAX_BYTES // 2**30} GB")
-    try:
-        tensors = load_file(path) if path.suffix == ".safetensors" else read_foreign_tensors(path.read_bytes(), path)
-    except InpaintlabError:
-        raise
-    except Exception as error:  # On a damaged file, zip and pickle raise errors of nearly any type.
-        raise InpaintlabError(f"{path} is damaged or truncated, or holds no weights: {error}") from error
-    if not tensors:
-        raise InpaintlabError(f"{path} holds no tensors")
-    return {name.replace("_orig_mod.", ""): tensor for name, tensor in tensors.items()}  # torch.compile adds that.
 
 
 def find_network(found: Tensors, own: Tensors, path: Path, key: str | None = None) -> tuple[dict[str, Tensor], str]:

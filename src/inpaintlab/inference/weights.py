@@ -18,15 +18,14 @@ from torch import Tensor, nn
 
 from inpaintlab.components import PUBLISHED, Component, target_of, targets_in
 from inpaintlab.errors import InpaintlabError, naming
-from inpaintlab.features.pretrained import read_tensors
 from inpaintlab.images.sizes import Size, sides, size_label
 from inpaintlab.inference.known_answer import KnownAnswer, answer_of, difference_from
-from inpaintlab.inference.state_dicts import read_state_dict
 from inpaintlab.runs import migrate
 from inpaintlab.runs.folder import RunFolder
 from inpaintlab.storage.atomic import write_bytes
 from inpaintlab.storage.ownership import holds, local_path
 from inpaintlab.storage.records import FORMAT_VERSION, abridge, require_known_format
+from inpaintlab.storage.state_dicts import read_state_dict
 from inpaintlab.storage.trust import Allowed, admit, quarantine, require_admitted
 
 MAX_IMAGE_SIZE = 4096
@@ -180,7 +179,12 @@ def read_checkpoint(path: Path) -> dict[str, Any]:
         damaged = True
     if damaged:
         raise InpaintlabError(f"{path} is damaged or truncated, or is not a checkpoint that inpaintlab wrote.")
-    checkpoint: dict[str, Any] = read_tensors(path)
+    try:
+        checkpoint = dict(torch.load(path, map_location="cpu", weights_only=True))
+    except Exception as error:  # A bad pickle can raise almost anything, and torch's message advises unsafe loading.
+        found = re.search(r"GLOBAL (\S+)", str(error))
+        cause = f": it names {found[1]}, and loading that could run code" if found else ", or is damaged"
+        raise InpaintlabError(f"{path} holds more than plain tensors{cause}") from error
     require_known_format(checkpoint.get("format_version"), path)
     return checkpoint | {key: quarantine(checkpoint[key], path) for key in ("hyper_parameters",) if key in checkpoint}
 
@@ -223,7 +227,8 @@ def read_weights(source: str | Path) -> Weights:
             described = migrate.weights_description(file.metadata() or {}, path)
         require_known_format(described.get("format_version"), path)
         architecture = _architecture(described["architecture"], path)
-        return Weights(path, architecture, read_tensors(path), described["step"], described.get("known_answer"))
+        tensors = safetensors.torch.load_file(path)
+        return Weights(path, architecture, tensors, described["step"], described.get("known_answer"))
     except (SafetensorError, OSError, LookupError, TypeError, ValueError) as error:
         raise InpaintlabError(f"{path} is damaged or truncated: {error}") from error
 

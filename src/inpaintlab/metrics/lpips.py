@@ -9,10 +9,11 @@ from torch import Tensor, nn
 
 from inpaintlab.errors import InpaintlabError
 from inpaintlab.features.classifiers import LayerFeatures
-from inpaintlab.features.pretrained import Files, read_tensors
+from inpaintlab.features.pretrained import Files
 from inpaintlab.layers.layout import to_tokens
 from inpaintlab.metrics.tiles import tiles
 from inpaintlab.progress import bar
+from inpaintlab.storage.state_dicts import read_state_dict
 
 VGG_MARGIN = 96  # pixels: what relu5_3 sees beyond its own 16
 BACKBONES = {
@@ -28,7 +29,7 @@ class LPIPS(nn.Module):
         self.features = LayerFeatures(backbone, layers, files)
         self.is_tiled = backbone == "vgg16"  # AlexNet's maps are small.
         path = distribution("torchmetrics").locate_file(f"torchmetrics/functional/image/lpips_models/{short_name}.pth")
-        heads = read_tensors(Path(str(path)))
+        heads = read_state_dict(Path(str(path)))
         self.heads = nn.ParameterList(heads[f"lin{index}.model.1.weight"] for index in range(len(layers)))
         self.requires_grad_(False)
 

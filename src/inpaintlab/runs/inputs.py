@@ -15,7 +15,6 @@ from inpaintlab.data.splits import Split
 from inpaintlab.data.training_images import TrainingImages
 from inpaintlab.errors import InpaintlabError
 from inpaintlab.images.contents import contents_id, file_digests
-from inpaintlab.inference.state_dicts import read_state_dict
 from inpaintlab.inference.weights import Weights, digest_of, is_foreign, locate, read_weights
 from inpaintlab.masks import MaskFolder
 from inpaintlab.masks.combining import regimes_of
@@ -24,6 +23,7 @@ from inpaintlab.runs.folder import RunFolder
 from inpaintlab.runs.identity import RunIdentity
 from inpaintlab.runs.record import Model, Run, run_at, settings_of
 from inpaintlab.storage.records import digest
+from inpaintlab.storage.state_dicts import read_state_dict
 from inpaintlab.storage.trust import admit
 
 PRETRAINED_BYTES = 2**20  # Enough of a file of weights to tell it from another.

@@ -9,13 +9,14 @@ from torch import Tensor, nn
 from inpaintlab.components import target_of
 from inpaintlab.config.schema import Learning, Train, validate
 from inpaintlab.errors import InpaintlabError
-from inpaintlab.inference.state_dicts import find_network, read_state_dict
+from inpaintlab.inference.state_dicts import find_network
 from inpaintlab.inference.weights import digest_of, is_foreign, locate, misfits, read_weights
 from inpaintlab.runs import migrate
 from inpaintlab.runs.folder import RunFolder
 from inpaintlab.runs.inputs import model_of
 from inpaintlab.runs.record import Model
 from inpaintlab.storage.records import abridge
+from inpaintlab.storage.state_dicts import read_state_dict
 from inpaintlab.training.checkpoint_io import read_training_checkpoint
 from inpaintlab.training.freezing import is_named, outline
 from inpaintlab.training.module import InpaintingGAN

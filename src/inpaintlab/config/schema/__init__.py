@@ -20,8 +20,6 @@ LABELLED_GROUPS = ("model", "size", "recipe", "dataset", "mask")  # With `ablati
 # Stands for `${hydra:runtime.output_dir}` until the folder, which is named after the settings, is known.
 OWN_FOLDER = "/<own folder>"
 
-Schema = TypeVar("Schema", bound=Strict)
-
 
 def text_kind(key: str) -> Text | None:
     """How the schema marks a dotted key, if it does."""
@@ -36,7 +34,7 @@ def is_operational(key: str, schema: type[Common] = Train) -> bool:
     return field is None or OPERATIONAL in field.metadata
 
 
-def validate(schema: type[Schema], settings: dict[str, Any]) -> Schema:
+def validate[Schema: Strict](schema: type[Schema], settings: dict[str, Any]) -> Schema:
     """The typed settings of a new job. An error names the first key that is wrong."""
     try:
         typed = schema.model_validate(settings)

@@ -1,17 +1,21 @@
 """The tensors of another project's file, whatever else was pickled into it. Nothing of that is imported or run.
 
-`torch.load(weights_only=True)` refuses such a file, and only some of its objects could be allowed as stand-ins.
+`torch.load(weights_only=True)` refuses such a file and, since torch 2.16, every file in the format from before 1.6.
 """
 
 import io
 import pickle
+import tarfile
 import zipfile
 from collections import OrderedDict
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import cache
+from pathlib import Path
 from typing import IO, Any, NamedTuple
 
 import torch
+from safetensors.torch import load_file
 from torch import Tensor
 
 from inpaintlab.errors import InpaintlabError
@@ -68,7 +72,7 @@ class _Unpickler(pickle.Unpickler):
 
     def find_class(self, module: str, name: str) -> Any:
         match module, name:
-            case "torch._utils", "_rebuild_tensor_v2":
+            case "torch._utils", "_rebuild_tensor" | "_rebuild_tensor_v2":
                 return lambda *arguments: _Stored(*arguments[:4])
             case "torch._utils", "_rebuild_parameter" | "_rebuild_parameter_with_state":
                 return lambda tensor, *_: tensor
@@ -154,3 +158,31 @@ def read_foreign_tensors(content: bytes, name: object) -> dict[str, Tensor]:
         return flat.as_strided(stored.shape, stored.strides, stored.offset)
 
     return {key: tensor(stored) for key, stored in _named(contents, "", frozenset(), iter(range(2_000_000)))}
+
+
+def read_state_dict(path: Path) -> dict[str, Tensor]:
+    """Every tensor in a file, by its dotted path of keys. No code from the file is run."""
+    if path.stat().st_size > MAX_BYTES:
+        raise InpaintlabError(f"{path} is over the limit of {MAX_BYTES // 2**30} GB")
+    try:
+        tensors = load_file(path) if path.suffix == ".safetensors" else read_foreign_tensors(path.read_bytes(), path)
+    except InpaintlabError:
+        raise
+    except Exception as error:  # On a damaged file, zip and pickle raise errors of nearly any type.
+        raise InpaintlabError(f"{path} {_why_unreadable(path, error)}") from error
+    if not tensors:
+        raise InpaintlabError(f"{path} holds no tensors")
+    return {name.replace("_orig_mod.", ""): tensor for name, tensor in tensors.items()}  # torch.compile adds that.
+
+
+def _why_unreadable(path: Path, error: Exception) -> str:
+    if isinstance(error, (PermissionError, IsADirectoryError)):
+        return f"cannot be read: {error.strerror}"
+    with suppress(tarfile.TarError, EOFError), tarfile.open(path, "r:") as archive:
+        if "tensors" in archive.getnames():
+            return (
+                "is in PyTorch's legacy tar format, which cannot be read without running code from the file. "
+                "torchvision's current downloads are in a newer format. If you trust this file, convert it in Python: "
+                "torch.save(torch.load(OLD, weights_only=False), NEW)"
+            )
+    return f"is damaged or truncated, or holds no weights: {error}"
