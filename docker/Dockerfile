@@ -1,6 +1,6 @@
 # Build from the repository's root: docker build -f docker/Dockerfile -t inpaintlab .
 # torch's Linux wheels bring CUDA's libraries; the NVIDIA container toolkit brings the driver.
-FROM python:3.12-slim-bookworm
+FROM python:3.14-slim-bookworm
 
 ENV NVIDIA_VISIBLE_DEVICES=all NVIDIA_DRIVER_CAPABILITIES=compute,utility
 

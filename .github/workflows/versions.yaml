@@ -18,13 +18,13 @@ jobs:
       fail-fast: false
       matrix:
         include:
-          - {name: newest, resolution: highest, python: "3.13"}
-          - {name: lowest, resolution: lowest-direct, python: "3.11"}
+          - {name: newest, resolution: highest}
+          - {name: lowest, resolution: lowest-direct}
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
         with:
-          python-version: ${{ matrix.python }}
+          python-version-file: .python-version
       - name: Install
         # The test tools have no lower bounds, so they are left out when the versions are chosen.
         run: |

@@ -4,7 +4,7 @@ A key decides a run's result unless it is marked `Operational`. Give a new decid
 the code did before it: at that value it renames no cell and blocks no resume. In a component, that default is null.
 """
 
-from typing import Any, TypeVar
+from typing import Any
 
 from pydantic import ValidationError
 
