@@ -48,7 +48,6 @@ CASES = {
     "export, tiny MSWTN": "export tiny -o tiny.onnx",
     "export, MSWTN": "export mswtn -o mswtn.onnx",
     "export, NDMAL of any size": "export ndmal --size any -o any.onnx",
-    "export, NDMAL as TorchScript": "export ndmal -o ndmal.pt",
     "evaluate, a graph": "evaluate checkpoint=any.onnx images=photos/val output=graph",
     "convert weights": "convert weights ndmal/weights.safetensors model=ndmal -o converted.safetensors",
     "figure, smoke": "figure smoke -o smoke.pdf",

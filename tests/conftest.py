@@ -6,6 +6,8 @@ os.environ["OMP_NUM_THREADS"] = "1"
 os.environ["WANDB_ERROR_REPORTING"] = "false"
 os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # Some tests import it themselves.
+if "HF_HUB_ETAG_TIMEOUT" in os.environ:  # The Hub's HTTP client overflows on a timeout of more than 24 days.
+    os.environ["HF_HUB_ETAG_TIMEOUT"] = str(min(int(os.environ["HF_HUB_ETAG_TIMEOUT"]), 86_400))
 os.environ["PYTHONPATH"] = str(Path(__file__).parent / "plugins")  # The fork server does not get `sys.path`.
 
 import pytest

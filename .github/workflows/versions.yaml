@@ -44,6 +44,9 @@ jobs:
             inpaintlab export "$model" -o "$model.onnx"
             inpaintlab predict "$model" photo.png mask.png -o "$model.png"
           done
+      - name: Test TorchScript, which the newest torch lacks
+        if: matrix.name == 'lowest'
+        run: pytest -q tests/inference/test_any_size.py
       - name: Test
         if: matrix.name == 'newest'
         run: pytest -q -n 2 --dist worksteal

@@ -53,7 +53,7 @@ def refuse(name):
 @pytest.mark.parametrize("has_memory_files", [True, False])
 def test_a_batch_keeps_its_layout_and_leaves_no_file_open(has_memory_files, monkeypatch):
     if not has_memory_files:
-        monkeypatch.setattr(os, "memfd_create", refuse)
+        monkeypatch.setattr(os, "memfd_create", refuse, raising=False)
     image = torch.randint(256, (2, 8, 8, 3), dtype=torch.uint8).permute(0, 3, 1, 2)
     batch, open_files = Batch(image, image[:, :1] > 99, torch.arange(2)), []
     for found in load([batch], [0] * 20, workers=1):

@@ -13,6 +13,7 @@ from support import PLUGINS, box_mask, cli, picture, pixels, save
 
 import inpaintlab
 from inpaintlab import InpaintlabError
+from inpaintlab.inference import torchscript
 from inpaintlab.inference.onnx_export import export
 from inpaintlab.inference.weights import Architecture, save_weights
 from inpaintlab.masks import Border
@@ -57,6 +58,14 @@ def test_a_graph_of_any_size_runs_at_sizes_that_it_never_saw(model):
         assert np.abs(ours - inpaintlab.load("w.safetensors", max_size=max_size)(photo, hole)).max() <= 1
 
 
+@pytest.mark.skipif(torchscript.IS_SUPPORTED, reason="this torch has TorchScript")
+def test_torchscript_is_refused_by_a_torch_that_lacks_it():
+    weights_of("lama")
+    cli("export", "w.safetensors", "-o", "model.pt").refused("can no longer write TorchScript")
+    assert not Path("model.pt").exists()
+
+
+@pytest.mark.skipif(not torchscript.IS_SUPPORTED, reason="needs a torch that has TorchScript")
 @pytest.mark.parametrize("model", TINY)
 def test_torchscript_runs_as_iopaint_calls_it_and_on_another_device(model):
     generator = weights_of(model)
@@ -78,7 +87,7 @@ class FixesItsSize(torch.nn.Module):
 
 
 def test_a_model_that_cannot_is_refused_by_name(trained):
-    for output in ("model.onnx", "model.pt"):
+    for output in ("model.onnx", *["model.pt"] * torchscript.IS_SUPPORTED):
         cli("export", trained["mswtn"], "--size", "any", "-o", output).refused("MSWTN cannot be exported for any size")
         assert not Path(output).exists()
     prefilled = inpaintlab.build_generator("net", "prefill=grain", config_dir=PLUGINS)

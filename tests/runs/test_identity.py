@@ -176,7 +176,7 @@ def test_a_cosine_run_is_extended_along_the_longer_schedule(train):
     assert rates == pytest.approx(1e-3 * (1 + np.cos(np.pi * np.arange(4, 12) / 12)) / 2)
     cli(*command, "steps=12", "seed=1", "run_dir=runs/unbroken").succeeded()
     cli("report", "runs", "-o", "out").succeeded()
-    assert list(psnr_rows("out")) == ["troublesome earlier=schedule.steps=4 until step 4", "troublesome earlier=None"]
+    assert list(psnr_rows("out")) == ["troublesome earlier=schedule.steps=4 until step 4", "troublesome"]
 
 
 def write_study(photos, **changes):

@@ -7,6 +7,7 @@ import shlex
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
+from unittest.mock import patch
 
 import yaml
 from omegaconf import OmegaConf
@@ -95,5 +96,7 @@ def _complete_override(command: str, typed: str, typing: str, request: Sequence[
     overrides = read_overrides([word for word in others if "=" in word and word[0] != "-"], multirun=False)
     groups = overrides.fixed().where(composer.is_group)
     os.environ["COMP_LINE"] = " ".join(["inpaintlab", *groups, typing])
-    with composer.explaining(Overrides()):
+    # Hydra 1.3 cannot build its own parser under Python 3.14 (hydra#3121), and the line now holds only overrides.
+    parsing = patch("hydra._internal.utils.get_args", lambda words: argparse.Namespace(overrides=words, multirun=False))
+    with composer.explaining(Overrides()), parsing:
         composer.hydra().shell_completion(composer.name, list(request))

@@ -7,15 +7,22 @@ from typing import Any
 import torch
 from torch import nn
 
+from inpaintlab.errors import InpaintlabError
 from inpaintlab.images.sizes import Size
 from inpaintlab.inference.complete import Complete, sample_inputs
 from inpaintlab.inference.onnx_export import Exported
 
 MARK = "written-by-inpaintlab"  # The name of an empty member, by which the file is known for ours.
+IS_SUPPORTED = hasattr(torch.jit, "trace")
 
 
 def export_torchscript(generator: nn.Module, size: Size) -> Exported:
     """Trace the generator at `size`, for images of any size and on any device."""
+    if not IS_SUPPORTED:
+        raise InpaintlabError(
+            f"torch {torch.__version__} can no longer write TorchScript. Export with an earlier torch, such as 2.14, "
+            "or write an .onnx file."
+        )
     model = Complete(generator, size, takes_any_size=True, seed=0)
     with warnings.catch_warnings(action="ignore"), torch.no_grad():  # torch calls TorchScript deprecated.
         try:
