@@ -20,7 +20,7 @@ install: .venv/.installed
 constraints:
 	@$(BIN)/pip list --format freeze --exclude-editable > .venv/versions.txt
 	@echo '# The tested versions, written by `make constraints`. See docs/install.md.' > constraints.txt
-	@sed -E -e '/^(nvidia-|cuda-|triton|pip=|setuptools=|inpaintlab=)/d' -e 's/^(torch|torchvision)==([^+]*).*/\1<=\2/' \
+	@sed -E -e '/^(nvidia-|cuda-|triton|pip=|uv=|setuptools=|inpaintlab=)/d' -e 's/^(torch|torchvision)==([^+]*).*/\1<=\2/' \
 		.venv/versions.txt >> constraints.txt
 
 demo: install

@@ -20,7 +20,7 @@ from support import assert_same_run, read_json
 import inpaintlab
 
 SCRIPT = """
-import ctypes, json, os, signal, sys
+import argparse, ctypes, json, os, signal, sys
 from pathlib import Path
 
 import hydra
@@ -63,6 +63,7 @@ def main(config):
 
 
 print("The script runs once.")
+argparse.ArgumentParser._check_help = lambda *_: None  # As docs/lightning.md says.
 main()
 """
 
