@@ -44,11 +44,11 @@ def building_kernels():
         architectures.append(kernel.metadata.target.arch)
 
     with (
-        patch.multiple(torch.utils._triton, has_triton=lambda: True, triton_backend=lambda: backend),
+        patch.multiple(torch.utils._triton, has_triton=lambda *_, **__: True, triton_backend=lambda: backend),
         patch.multiple(CudaInterface, **{name: staticmethod(getattr(torch.cuda, name)) for name in QUESTIONS}),
         patch.object(CudaInterface.Worker, "get_device_properties", torch.cuda.get_device_properties),
         patch.object(CudaInterface.Worker, "current_device", torch.cuda.current_device),
-        patch("torch._inductor.scheduler.has_triton", lambda: True),
+        patch("torch._inductor.scheduler.has_triton", lambda *_, **__: True),
         patch.object(triton_helpers, "set_driver_to_gpu", lambda: None),
         patch.object(CachingAutotuner, "precompile", build_first_variant),
         config.patch(WITHOUT_A_DEVICE),
