@@ -113,3 +113,8 @@ def test_a_run_says_when_no_validation_has_beaten_its_start(tiny):
     scores = [float(row["val/psnr"]) for row in read_csv("better/metrics.csv") if row["val/psnr"]]
     assert scores[-1] > scores[0]
     assert [read_json(f"{run}/status.json")["best_step"] for run in ("worse", "better")] == [0, 2]
+
+
+def test_a_command_that_has_loaded_the_compiler_ends_without_a_report_of_leaks():
+    script = "from inpaintlab.cli import main; main(['status', 'nowhere']); import torch._dynamo"
+    assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stderr.count("\n") == 1

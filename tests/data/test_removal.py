@@ -44,7 +44,8 @@ def test_no_hole_holds_a_trace_of_an_object(options):
 
 def test_the_objects_masks_belong_to_the_run():
     train = "train", *QUICK, *DATA, "run_dir=run"
-    assert "learns to restore" not in cli(*train, "mask.avoid=objects").succeeded().output
+    output = cli(*train, "mask.avoid=objects").succeeded().output
+    assert "learns to restore" not in output and "stay off the objects" in output
     shutil.move("objects", "moved")
     assert "Resuming" in cli(*train, "mask.avoid=moved", "steps=3").succeeded().output
     save(box_mask((96, 80)), Path("moved/train/0_mask0.png"))

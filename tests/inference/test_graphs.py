@@ -81,7 +81,9 @@ def test_a_graph_must_be_ours_and_whole_and_takes_no_options():
 def test_filling_loads_no_compiler_and_no_telemetry(tmp_path):
     Path("ours.onnx").write_bytes(export(Spiked(6), 16).content)
     script = (
-        "import sys, inpaintlab.cli.predict, inpaintlab.generators.lama, inpaintlab.generators.prefill;"
+        "import sys, inpaintlab.cli.predict;"
+        "import torch; from inpaintlab.generators import lama, prefill; x = torch.rand(1, 3, 32, 32);"
+        "prefill.Prefilled(lama.LaMa(4, 1), gain=1, grain=1)(x, x[:, :1].round());"
         "inpaintlab.load('ours.onnx', runtime='openvino'); assert 'torch._dynamo' not in sys.modules"
     )
     Path("openvino_telemetry.py").write_text("raise SystemExit('It would call home')")

@@ -25,7 +25,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         parser = parser_of(command)
         arguments = parser.parse_intermixed_args(argv[1:])
         set_up_process("cpu" if getattr(arguments, "device", None) == "cpu" else "auto")
-        atexit.register(gc.freeze)  # The last collection would walk all of torch.
+        atexit.register(_skip_last_collection)
         with logs.to_console():
             code = _run(command, parser, arguments)
         sys.stdout.flush()
@@ -43,6 +43,12 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 128 + stop.signal_number
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
+
+
+def _skip_last_collection() -> None:
+    """Spare the exit a walk through all of torch. Triton, though, would report its uncollected objects as leaks."""
+    if "triton" not in sys.modules:
+        gc.freeze()
 
 
 def _run(command: str, parser: argparse.ArgumentParser, arguments: argparse.Namespace) -> int:

@@ -4,8 +4,9 @@ import logging
 import re
 import secrets
 import subprocess
+import sys
 from collections.abc import Callable
-from functools import cache
+from functools import cache, wraps
 from typing import Any
 
 import torch
@@ -13,9 +14,18 @@ from torch import nn
 
 from inpaintlab.errors import InpaintlabError
 
-# `torch.compiler.disable` would import the compiler, which takes as long as the rest of a small `predict`.
-uncompiled = torch._disable_dynamo
 MOST_VARIANTS = 64  # Of one class of block: its widths and sizes, times the sizes of the batch's parts.
+
+
+def uncompiled[**Arguments, Result](function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """Keep a function from the compiler, without importing that: it takes as long as the rest of a small `predict`."""
+    disabled = torch._disable_dynamo(function)  # It imports the compiler when it is first called.
+
+    @wraps(function)
+    def call(*arguments: Arguments.args, **named: Arguments.kwargs) -> Result:
+        return (disabled if "torch._dynamo" in sys.modules else function)(*arguments, **named)
+
+    return call
 
 
 @cache

@@ -194,6 +194,10 @@ def _notes(module: InpaintingGAN, data: InpaintingData) -> Iterator[str]:
         yield f"The training masks come from {'the dataset' if has_masks(data.split.train) else 'the `mask` group'}"
     if data.training_set.paired and not data.training_set.avoided:
         yield RESTORES
+    if data.training_set.avoided:
+        yield "The training holes stay off the objects of mask.avoid. Those of validation may cover them."
+    if module.settings.prefill and data.settings.init_from:
+        yield "The scores include the pre-fill, so step 0 does not score the loaded network alone."
     if module.settings.freeze:
         frozen = [parameter for parameter in module.generator.parameters() if not parameter.requires_grad]
         yield f"{sum(map(torch.numel, frozen)):,} of the generator's parameters are frozen"
