@@ -11,8 +11,17 @@ from pydantic import BaseModel
 from inpaintlab.config import schema
 
 CONF = files("inpaintlab.conf")
-COMMANDS = {"train": schema.Train, "evaluate": schema.Evaluate, "check": schema.Check, "benchmark": schema.Benchmark}
-NESTED = {"adversarial": schema.Adversarial, "protocol": schema.Protocol, "cluster": schema.GpuCluster}
+COMMANDS: dict[str, type[BaseModel]] = {
+    "train": schema.Train,
+    "evaluate": schema.Evaluate,
+    "check": schema.Check,
+    "benchmark": schema.Benchmark,
+}
+NESTED: dict[str, type[BaseModel]] = {
+    "adversarial": schema.Adversarial,
+    "protocol": schema.Protocol,
+    "cluster": schema.GpuCluster,
+}
 # Groups that set other keys, and leave none of their own in the settings.
 CHOOSERS = {
     "experiment": "A file of settings, which may bring its own sweep and launcher.",
@@ -60,7 +69,8 @@ def _explanations(model: type[BaseModel]) -> dict[str, str]:
 
 
 def _defaults(name: str) -> dict[str, Any]:
-    config, found = yaml.safe_load((CONF / f"{name}.yaml").read_text()), {}
+    config = yaml.safe_load((CONF / f"{name}.yaml").read_text())
+    found: dict[str, Any] = {}
     for entry in config.pop("defaults", ()):
         found |= entry if isinstance(entry, dict) else {} if entry == "_self_" else _defaults(entry)
     return found | {key: value for key, value in config.items() if not isinstance(value, dict)}

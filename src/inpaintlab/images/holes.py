@@ -136,7 +136,7 @@ def _opaque(alpha: Pixels) -> Hole:
     low, high = alpha.min(), alpha.max()
     if low == high:
         return alpha > 0
-    return Sheet(alpha, alpha).marks(low, is_light=False)
+    return Sheet(alpha, alpha).marks(np.asarray(low), is_light=False)
 
 
 def _hole_by_transparency(sheet: Sheet, alpha: Pixels, rule: MaskRule) -> Hole | None:
