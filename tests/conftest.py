@@ -35,6 +35,12 @@ def pytest_collection_modifyitems(items):
             item.add_marker(pytest.mark.timeout(1800))
 
 
+@pytest.fixture(autouse=True)
+def time_to_compile(request, monkeypatch):
+    if request.node.get_closest_marker("slow") or request.node.get_closest_marker("cuda"):
+        monkeypatch.setattr(Command, "patience", 1200)
+
+
 @pytest.fixture(scope="session", autouse=True)
 def private_folders(tmp_path_factory):
     os.environ["INPAINTLAB_CACHE"] = str(tmp_path_factory.mktemp("cache"))

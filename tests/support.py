@@ -85,6 +85,7 @@ class Outcome:
 
 class Command:
     unfinished: ClassVar[set] = set()
+    patience = 240  # seconds. Slow tests get more: see conftest.py
 
     def __init__(self, *arguments, env=None, setup=None):
         self.log = tempfile.NamedTemporaryFile()  # noqa: SIM115
@@ -113,9 +114,9 @@ class Command:
                     found.append(process)
         return found
 
-    def finish(self, seconds=240):
+    def finish(self, seconds=None):
         Command.unfinished.discard(self)
-        self.process.join(seconds)
+        self.process.join(self.patience if seconds is None else seconds)
         code = self.process.exitcode
         if code is None:
             self.signal(signal.SIGKILL, group=True)
