@@ -44,9 +44,9 @@ jobs:
             inpaintlab export "$model" -o "$model.onnx"
             inpaintlab predict "$model" photo.png mask.png -o "$model.png"
           done
-      - name: Test TorchScript, which the newest torch lacks
+      - name: Test what differs in an older torch
         if: matrix.name == 'lowest'
-        run: pytest -q tests/inference/test_any_size.py
+        run: pytest -q -m "" -k "torchscript or compiled_discriminator"
       - name: Test
         if: matrix.name == 'newest'
         run: pytest -q -n 2 --dist worksteal

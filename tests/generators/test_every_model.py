@@ -125,6 +125,14 @@ def test_ways_of_saving_memory_or_time_give_the_same_gradients(model, option, mo
     torch.testing.assert_close(gradients(*common, option), gradients(*common), atol=1e-4, rtol=1e-4)
 
 
+@pytest.mark.slow
+def test_a_compiled_discriminator_learns_after_it_has_judged_the_originals_frozen(monkeypatch):
+    compile_as_on_a_gpu(monkeypatch.setattr)
+    common = "model=lama", "recipe=fast"
+    with torch.compiler.set_stance(force_backend="aot_eager"):
+        torch.testing.assert_close(gradients(*common, "compile=true"), gradients(*common), atol=1e-4, rtol=1e-4)
+
+
 def test_clipping_bounds_the_gradient_norm():
     norm = torch.stack([g.norm() for g in gradients("recipe=reconstruction", "clip_norm=0.001")]).norm()
     assert norm == pytest.approx(0.001, rel=1e-3)

@@ -51,12 +51,19 @@ def test_the_defaults_learn_resume_evaluate_and_predict(tiny, photos, model):
     assert np.abs(pixels("cpu.png").astype(int) - pixels("cuda.png")).max() <= 1
 
 
+def test_the_readmes_sweep_trains_compiled(tiny):
+    sweep = "-m", "model=mswtn,ndmal", "recipe=fast", "cluster=gpus", "accelerator=auto", "compile=true"
+    cli(*tiny, *sweep, "run_dir=sweep").succeeded()
+    assert len(list(Path("sweep").glob("*/results.json"))) == 2
+
+
 @with_lama
 @pytest.mark.parametrize(
     ("precision", "compiled", "tolerance"), [("fp32", False, 1e-2), ("bf16", False, 0.35), ("bf16", True, 0.35)]
 )
 def test_a_steps_gradients_match_the_cpus_in_fp32(model, precision, compiled, tolerance, monkeypatch):
     monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
+    tolerance *= 2 if model == "lama" else 1  # On a CPU too, its gradient is the most sensitive to rounding.
     options = *own_recipe(model), "optimizer.lr=0", "adversarial.r1_every=1"
     on_cpu = build_module(*options)
     on_gpu = build_module(*options, f"precision={precision}", f"compile={compiled}", device="cuda")

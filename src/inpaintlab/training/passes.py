@@ -84,7 +84,9 @@ def _in_parts(work: Pass, size: int, *inputs: Tensor) -> dict[str, Tensor]:
     """Takes `size` images at a time. Averages the scalars and joins the other results."""
     gathered = defaultdict(list)
     # The compiler would otherwise run the backward pass of each `full_precision` block in 16 bits.
-    with functorch_config.patch(backward_pass_autocast="off"):
+    in_full_precision = functorch_config.patch(backward_pass_autocast="off")
+    # It might also take the frozen discriminator's graph, which has no gradients, for the one that is trained.
+    with in_full_precision, torch._dynamo.config.patch(skip_tensor_guards_with_matching_dict_tags=False):
         for part in zip(*(tensor.split(size) for tensor in inputs)):
             share = len(part[0]) / len(inputs[0])
             for name, value in work(share, *part).items():
