@@ -11,11 +11,13 @@ import shutil
 import subprocess
 import sys
 import termios
+import threading
 import time
 from contextlib import suppress
 from itertools import pairwise
 from pathlib import Path
 
+import psutil
 from PIL import Image, ImageChops
 
 PHONE_PHOTOS, PHONE_SIZE = 8, (4000, 3000)
@@ -76,6 +78,15 @@ def write_inputs(photos: Path) -> None:
     mask.resize((256, 256)).save("one_mask.png")
 
 
+def watch_memory(process: subprocess.Popen, peaks: list[int]) -> None:
+    """Note the peak of each process that it starts. `wait4` would miss the ranks, which nobody waits for."""
+    while process.returncode is None:
+        with suppress(psutil.Error, OSError, IndexError):
+            for child in psutil.Process(process.pid).children(recursive=True):
+                peaks.append(int(Path(f"/proc/{child.pid}/status").read_text().split("VmHWM:")[1].split()[0]))
+        time.sleep(0.2)
+
+
 def run(name: str, line: str) -> None:
     words = shlex.split(line)
     for flag, word in zip(["", *words], words):
@@ -87,14 +98,17 @@ def run(name: str, line: str) -> None:
     heard, text = [time.perf_counter()], b""
     process = subprocess.Popen([*program, *words], stdout=theirs, stderr=theirs)
     os.close(theirs)
+    peaks: list[int] = []
+    threading.Thread(target=watch_memory, args=(process, peaks)).start()
     with suppress(OSError):  # So a terminal ends.
         while chunk := os.read(ours, 2**16):
             heard.append(time.perf_counter())
             text += chunk
     _, status, usage = os.wait4(process.pid, 0)
+    process.returncode = status
     heard.append(time.perf_counter())
     silence, seconds = max(after - before for before, after in pairwise(heard)), heard[-1] - heard[0]
-    figures = f"{seconds:6.1f} s {usage.ru_maxrss * 1024 / 1e9:5.2f} GB, silent for {silence:.1f} s"
+    figures = f"{seconds:6.1f} s {max([usage.ru_maxrss, *peaks]) * 1024 / 1e9:5.2f} GB, silent for {silence:.1f} s"
     print(f"{name:<34}{text.decode()[-500:] if status else figures}", flush=True)
 
 

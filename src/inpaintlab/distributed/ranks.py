@@ -14,6 +14,7 @@ from hydra.core.hydra_config import HydraConfig
 
 from inpaintlab.distributed import worker
 from inpaintlab.distributed.process import usable_cpus
+from inpaintlab.progress import importing
 from inpaintlab.runs.outcome import Outcome
 from inpaintlab.spec import JobSpec
 
@@ -52,7 +53,7 @@ def start_rank(spec: JobSpec, variables: dict[str, str], local_ranks: int, callb
             environment, streams, usable_cpus(), local_ranks, hydra, cloudpickle.dumps(callbacks)
         )
         process = context.Process(target=worker.run_process, args=(spec, surroundings, own_reports, own_stacks))
-        with _as_a_plain_process():
+        with _as_a_plain_process(), importing():  # The start waits until the server has imported torch.
             process.start()
     return Rank(int(variables["RANK"]), process, reports, stacks)
 
