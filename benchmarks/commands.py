@@ -99,7 +99,7 @@ def run(name: str, line: str) -> None:
     process = subprocess.Popen([*program, *words], stdout=theirs, stderr=theirs)
     os.close(theirs)
     peaks: list[int] = []
-    threading.Thread(target=watch_memory, args=(process, peaks)).start()
+    threading.Thread(target=watch_memory, args=(process, peaks), daemon=True).start()
     with suppress(OSError):  # So a terminal ends.
         while chunk := os.read(ours, 2**16):
             heard.append(time.perf_counter())
